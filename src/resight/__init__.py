@@ -1,0 +1,47 @@
+"""Metric learning and re-identification. Names load on first use, so importing is instant."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from resight import losses as losses
+    from resight.errors import InputError as InputError
+    from resight.metrics import Scores as Scores
+    from resight.metrics import evaluate as evaluate
+    from resight.models.model import Model as Model
+    from resight.runs import Run as Run
+    from resight.runs import load as load
+    from resight.sampling import PKSampler as PKSampler
+    from resight.workflows.demo import demo as demo
+    from resight.workflows.embed import embed as embed
+    from resight.workflows.evaluate import evaluate_run as evaluate_run
+    from resight.workflows.train import train as train
+
+_HOMES = {
+    "InputError": "errors",
+    "Model": "models.model",
+    "PKSampler": "sampling",
+    "Run": "runs",
+    "Scores": "metrics",
+    "demo": "workflows.demo",
+    "embed": "workflows.embed",
+    "evaluate": "metrics",
+    "evaluate_run": "workflows.evaluate",
+    "load": "runs",
+    "train": "workflows.train",
+}
+__all__ = [*_HOMES, "losses"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "losses":
+        return import_module("resight.losses")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("resight")
+    if name in _HOMES:
+        return getattr(import_module(f"resight.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'resight' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,144 @@
+"""The commands and their flags. Each loads its workflow only when called, so --help is quick."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, CycloptsError, Parameter
+from pydantic import ValidationError
+
+import resight
+from resight import cli
+from resight.cli import output
+from resight.cli.progress import listening
+from resight.config import Config, Reading, explain
+from resight.errors import InputError
+
+app = App(
+    name="resight",
+    help="Learn to tell individuals apart from labelled photos, and score it on unseen ones.",
+    version=lambda: resight.__version__,
+    result_action="return_none",
+)
+
+Switch = Annotated[bool, Parameter(negative="", show_default=False)]
+Json = Annotated[Switch, Parameter(help="Print the results as JSON. Progress goes to stderr.")]
+Device = Annotated[str | None, Parameter(help=Config.model_fields["device"].description)]
+ReadingFlags = Annotated[Reading | None, Parameter(name="*", group="Reading DATA")]
+
+
+@app.command(sort_key=0)
+def demo(*, out: Path | None = None, time: str = "35s", json: Json = False) -> None:
+    """Do the whole job on synthetic beetles, offline, in about a minute.
+
+    Args:
+        out: A folder for the images and the run. The default is a new one under runs/.
+        time: The budget for training.
+    """
+    with listening() as listener:
+        run = resight.demo(out, time=time, on_event=listener)
+    output.show_run(run, json)
+
+
+@app.command(sort_key=1)
+def train(
+    data: Path,
+    /,
+    *,
+    out: Path | None = None,
+    config: Path | None = None,
+    resume: Switch = False,
+    overwrite: Switch = False,
+    json: Json = False,
+    settings: Annotated[Config | None, Parameter(name="*", group="Settings")] = None,
+) -> None:
+    """Train a model, score it on unseen identities, and write a report.
+
+    Args:
+        data: A folder with a sub-folder for each identity, a split folder, or an .npz of vectors.
+        out: The run folder. The default is a new one under runs/.
+        config: A TOML or JSON file of settings. Flags win over it.
+        resume: Carry on from the checkpoint in --out.
+        overwrite: Replace the run in --out.
+    """
+    with listening() as listener:
+        run = resight.train(
+            data,
+            out,
+            config=config,
+            resume=resume,
+            overwrite=overwrite,
+            on_event=listener,
+            started=cli.STARTED,
+            **_given(settings),
+        )
+    output.show_run(run, json)
+
+
+@app.command(sort_key=2)
+def evaluate(
+    run: Path,
+    data: Path | None = None,
+    /,
+    *,
+    device: Device = None,
+    json: Json = False,
+    reading: ReadingFlags = None,
+) -> None:
+    """Score a run's model on its own test identities, or on other data.
+
+    Args:
+        run: A run folder.
+        data: Other data. Its test part is scored, or all of it if it is not split.
+    """
+    with listening() as listener:
+        evaluation = resight.evaluate_run(
+            run, data, device=device, on_event=listener, **_given(reading)
+        )
+    output.show_evaluation(evaluation.summary(), json)
+
+
+@app.command(sort_key=3)
+def embed(
+    run: Path,
+    data: Path,
+    /,
+    *,
+    out: Path,
+    overwrite: Switch = False,
+    device: Device = None,
+    json: Json = False,
+    reading: ReadingFlags = None,
+) -> None:
+    """Write the embeddings of a folder of images, labelled or not.
+
+    Args:
+        run: A run folder.
+        data: A folder of images, or an .npz of vectors.
+        out: The .npz file to write.
+        overwrite: Replace that file if it exists.
+    """
+    with listening() as listener:
+        embedded = resight.embed(
+            run, data, out, overwrite=overwrite, device=device, on_event=listener, **_given(reading)
+        )
+    output.show_embedded(out, *embedded.vectors.shape, json)
+
+
+def run(arguments: list[str]) -> int:
+    """The exit code. A user's mistake gets a message and no traceback."""
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        cause = error.__cause__
+        output.show_error(explain(cause) if isinstance(cause, ValidationError) else str(error))
+        return 2
+    except (InputError, OSError) as error:
+        output.show_error(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _given(flags: Reading | None) -> dict[str, Any]:
+    return flags.model_dump(exclude_unset=True) if flags else {}

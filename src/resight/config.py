@@ -1,0 +1,192 @@
+"""Every training setting, declared once for flags, files and Python."""
+
+import json
+import re
+import tomllib
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from resight.errors import InputError, require_one_of
+
+_SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
+_SPAN = r"(\d+(?:\.\d+)?)\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+
+
+def seconds(duration: str) -> float:
+    """
+    >>> seconds("1h 30m"), seconds("2.5 minutes")
+    (5400.0, 150.0)
+    """
+    text = duration.strip().lower()
+    total = sum(float(n) * _SECONDS_IN[unit[0]] for n, unit in re.findall(_SPAN, text))
+    if not re.fullmatch(f"({_SPAN})+", text) or not total:
+        raise ValueError(f"{duration!r} is not a duration; give it a unit, as in 90s, 5m or 1h30m")
+    return total
+
+
+def pixels(size: str) -> tuple[int, int]:
+    """Height and width.
+
+    >>> pixels("128x64"), pixels("96")
+    ((128, 64), (96, 96))
+    """
+    match = re.fullmatch(r"\s*(\d+)\s*(?:[x×X*,]\s*(\d+)\s*)?", size)
+    if not match or not all(8 <= int(side) <= 2048 for side in match.groups(match[1])):
+        raise ValueError(
+            f"{size!r} is not a size; give height x width, each 8 to 2048, as in 128x64"
+        )
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _duration(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        value = f"{value.total_seconds():f}s"
+    seconds(str(value))
+    return value
+
+
+def _interval(value: Any) -> Any:
+    return str(int(value)) if re.fullmatch(r"0*[1-9]\d*", str(value)) else _duration(value)
+
+
+def _size(value: Any) -> str:
+    text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return "{}x{}".format(*pixels(text))
+
+
+class Reading(BaseModel):
+    """How DATA is read."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    identity_depth: int | None = Field(None, ge=1)
+    """How many folder levels name an identity: 1 for zebra1/left/, 2 for alphabet/letter/."""
+    cameras: bool = True
+    """Score only matches between different cameras, where the data names them."""
+    bursts: bool = True
+    """Treat near-duplicates, and photos taken within a minute, as one camera's view."""
+
+
+class Config(Reading):
+    """Settings left out are chosen from the data, and written to the run's config.json."""
+
+    time: Annotated[str, BeforeValidator(_duration)] | None = None
+    """Budget from the command's start to the saved model, such as 90s, 5m or 1h30m."""
+    epochs: int | None = Field(None, ge=1)
+    """Budget in passes over the training data. On a CPU such a run repeats bit for bit."""
+    loss: str | None = None
+    """A loss or a sum of them, such as "arcface(margin=0.3) + 0.5 * triplet"."""
+    backbone: str | None = None
+    """Any timm model, "small" (a CNN for small images) or "mlp" (for vectors)."""
+    pretrained: bool = True
+    """Start a timm backbone from its published weights."""
+    weights: str | None = None
+    """A file to start a timm backbone from, in place of downloading."""
+    freeze: float | None = Field(None, ge=0, le=1)
+    """Share of the backbone's layers, from the input on, that stay as they are."""
+    size: Annotated[str, BeforeValidator(_size)] | None = None
+    """Height x width that images are resized to, such as 128x64."""
+    dim: int | None = Field(None, ge=0)
+    """Length of an embedding. 0 keeps the backbone's own."""
+    p: int | None = Field(None, ge=2)
+    """Identities in a batch."""
+    k: int | None = Field(None, ge=1)
+    """Samples of each identity in a batch."""
+    lr: float | None = Field(None, gt=0)
+    """Peak learning rate."""
+    weight_decay: float = Field(0.05, ge=0)
+    """AdamW's decay. Norms, biases and the loss's own parameters get none."""
+    warmup: float = Field(0.1, ge=0, lt=1)
+    """Share of the budget over which the learning rate rises."""
+    clip: float = Field(5.0, gt=0)
+    """Largest gradient norm."""
+    warp: float | None = Field(None, ge=0, le=3)
+    """Strength of random shifts, zooms, turns and shears. 0 is none, 1 suits handwriting."""
+    mirror: bool = False
+    """Flip half the images. Only for individuals whose two sides look alike."""
+    color_jitter: float | None = Field(None, ge=0, le=1)
+    """Strength of random changes in brightness and contrast."""
+    erasing: float | None = Field(None, ge=0, le=1)
+    """Chance that a random patch of an image is blanked."""
+    validate_every: Annotated[str, BeforeValidator(_interval)] | None = None
+    """Epochs (5) or time (30s) between validations, each of which saves a checkpoint."""
+    validation_share: float = Field(0.1, gt=0, lt=0.5)
+    """Share of the identities held out to choose the model, where DATA sets none aside."""
+    test_share: float = Field(0.2, gt=0, le=0.5)
+    """Share of the identities held out to score it, where DATA sets none aside."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the split, the starting weights, the batches and the augmentation."""
+    device: str | None = None
+    """A torch device, such as cpu or cuda:1. The default is the accelerator, if any."""
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> "Config":
+        if self.time and self.epochs:
+            raise ValueError("give time or epochs, not both")
+        return self
+
+
+Settings = TypeVar("Settings", bound=Reading)
+
+
+def checked(kind: type[Settings], settings: dict[str, Any]) -> Settings:
+    for name in settings:
+        require_one_of("setting", name, kind.model_fields)
+    try:
+        return kind(**settings)
+    except ValidationError as error:
+        raise InputError(explain(error)) from None
+
+
+def explain(error: ValidationError) -> str:
+    lines = []
+    for problem in error.errors():
+        name = problem["loc"][0] if problem["loc"] else "settings"
+        own_words = problem["msg"].removeprefix("Value error, ")
+        given = f", not {problem['input']!r}" if own_words == problem["msg"] else ""
+        lines.append(f"Bad {name}: {own_words}{given}.")
+    return "\n".join(lines)
+
+
+def layered(*layers: dict[str, Any]) -> Config:
+    """Later layers win, and a later budget replaces an earlier one of either kind."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        given = {key: value for key, value in layer.items() if value is not None}
+        if given.keys() & {"time", "epochs"}:
+            merged |= {"time": None, "epochs": None}
+        merged |= given
+    return checked(Config, merged)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """From a TOML or JSON file. Keys may be spelt as flags are."""
+    from charset_normalizer import from_path  # slow to import, and --help has no need of it
+
+    if not path.is_file():
+        raise InputError(f"There is no config file at {path}.")
+    require_one_of("config file type", path.suffix.lower(), [".toml", ".json"])
+    text = str(from_path(path).best()).removeprefix("\ufeff")
+    try:
+        if path.suffix.lower() == ".toml":
+            return _settings(list(tomllib.loads(text).items()))
+        if not isinstance(content := json.loads(text, object_pairs_hook=_settings), dict):
+            raise ValueError('it must hold one object, such as {"epochs": 10}')
+    except ValueError as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None
+    return content
+
+
+def _settings(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, value in pairs:
+        name = re.sub("[- ]", "_", key.strip().lower())
+        if name in settings:
+            raise ValueError(f"{name} is set twice")
+        settings[name] = value
+    return settings

@@ -1,0 +1,63 @@
+"""Decoding many images in parallel, a chunk at a time."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from joblib import Parallel, cpu_count, delayed
+from PIL import Image, UnidentifiedImageError
+
+from resight.data import images
+from resight.data.images import Picture, Size
+
+# Threads serve large photos well, but small ones spend their time in Python, holding its lock.
+_WORTH_PROCESSES = 4000
+_CHUNK_BYTES = 2**23
+_SKETCH_SIDE = 16
+
+
+class Chunk(NamedTuple):
+    """A run of pictures. The arrays have a row for each one that could be read."""
+
+    pixels: np.ndarray
+    times: np.ndarray
+    sketches: np.ndarray  # tiny flattened copies, for finding near-duplicates
+    failures: dict[int, str]  # why, by position in the whole sequence
+
+
+def decode(pictures: Sequence[Picture], size: Size) -> Iterator[Chunk]:
+    """In order. Only a few chunks are held at a time, however slowly they are taken."""
+    workers = min(cpu_count(), 16, len(pictures)) or 1
+    length = max(1, min(512, _CHUNK_BYTES // (3 * size[0] * size[1]), len(pictures) // workers))
+    many_files = len(pictures) >= _WORTH_PROCESSES and all(isinstance(p, str) for p in pictures)
+    starts = iter(range(0, len(pictures), length))
+    with Parallel(workers, backend="loky" if many_files else "threading") as parallel:
+        while wave := list(islice(starts, 8 * workers)):
+            yield from parallel(delayed(_chunk)(pictures[s : s + length], s, size) for s in wave)
+
+
+def _chunk(pictures: Sequence[Picture], start: int, size: Size) -> Chunk:
+    pixels, times, sketches, failures = [], [], [], {}
+    for position, picture in enumerate(pictures, start):
+        try:
+            values, time = images.load(picture, size)
+        except images.UNREADABLE as error:
+            unknown = isinstance(error, UnidentifiedImageError)
+            failures[position] = (
+                "empty or not an image"
+                if unknown
+                else getattr(error, "strerror", None) or str(error)
+            )
+            continue
+        pixels.append(values)
+        times.append(time)
+        sketches.append(
+            Image.fromarray(values).resize((_SKETCH_SIDE,) * 2, Image.Resampling.BOX).tobytes()
+        )
+    return Chunk(
+        np.array(pixels, np.uint8).reshape(-1, *size, 3),
+        np.array(times, float),
+        np.frombuffer(b"".join(sketches), np.uint8).reshape(-1, 3 * _SKETCH_SIDE**2),
+        failures,
+    )

@@ -1,0 +1,112 @@
+"""One image, as a viewer would show it, as RGB bytes of a given size."""
+
+import io
+import os
+from datetime import UTC, datetime
+from functools import lru_cache
+from math import nan
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageOps
+from pillow_heif import register_heif_opener
+
+from resight.errors import InputError
+
+register_heif_opener()
+
+Picture = str | os.PathLike[str] | Image.Image | np.ndarray
+Size = tuple[int, int]  # height, width
+
+#: What Pillow's decoders raise on a broken file.
+UNREADABLE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    Image.DecompressionBombError,
+)
+
+
+def load(picture: Picture, size: Size) -> tuple[np.ndarray, float]:
+    """The pixels [height, width, 3], and when the photo was taken, in seconds (NaN if unknown)."""
+    if isinstance(picture, str | os.PathLike):
+        with Image.open(picture) as image:
+            image.draft(None, (max(size),) * 2)  # a JPEG decodes far faster at a reduced scale
+            return _fitted(image, size), _time_taken(image)
+    return _fitted(picture if isinstance(picture, Image.Image) else _from_array(picture), size), nan
+
+
+def upright_size(path: str | os.PathLike[str]) -> Size:
+    with Image.open(path) as image:
+        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return image.size if sideways and image.format != "TIFF" else image.size[::-1]
+
+
+def _fitted(image: Image.Image, size: Size) -> np.ndarray:
+    profile = image.info.get("icc_profile")
+    image = _opaque(_eight_bit(ImageOps.exif_transpose(image)))
+    image = image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
+    if profile and (transform := _to_srgb(profile, image.mode)):
+        return np.asarray(transform.apply(image))
+    return np.asarray(image.convert("RGB"))
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep images to white."""
+    if image.mode[0] not in "IF":
+        return image
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    white = 65535 if image.mode[0] == "I" else 1 if values.max() <= 1 else 255
+    return Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+    if image.mode in ("RGB", "L", "CMYK"):
+        return image
+    return image.convert("L" if image.mode == "1" else "RGB")  # these two resize without smoothing
+
+
+@lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        return ImageCms.buildTransform(
+            io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB"
+        )
+    except ImageCms.PyCMSError:  # viewers, too, ignore a profile that is broken or does not fit
+        return None
+
+
+def _time_taken(image: Image.Image) -> float:
+    exif = image.getexif()
+    text = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+    text = text or exif.get(ExifTags.Base.DateTime)
+    try:
+        return (
+            datetime.strptime(str(text)[:19], "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp()
+        )
+    except ValueError:
+        return nan
+
+
+def _from_array(picture: Any) -> Image.Image:
+    values = np.asarray(picture)
+    if values.ndim == 3 and values.shape[2] == 1:
+        values = values[..., 0]
+    if (
+        not (values.ndim == 2 or (values.ndim == 3 and values.shape[2] in (3, 4)))
+        or not values.size
+    ):
+        raise InputError(
+            f"an image array is [height, width] or [height, width, 3 or 4], not {values.shape}"
+        )
+    white = {"b": 1, "f": 1}.get(values.dtype.kind, 65535 if values.dtype == np.uint16 else 255)
+    if not (values.min() >= 0 and values.max() <= white):
+        raise InputError(f"an image array of {values.dtype} holds values from 0 to {white}")
+    if values.dtype != np.uint8:
+        values = (values * (255 / white)).round().astype(np.uint8)
+    return Image.fromarray(values)

@@ -1,0 +1,128 @@
+"""Which samples query which, and what would make their scores flatter a model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from resight.data.samples import GALLERY, QUERY, SCORED, Samples
+from resight.errors import InputError, some_of
+from resight.events import Listener, Note
+from resight.labels import Codebook
+from resight.metrics.inputs import Protocol
+
+SEEN = "seen identities"
+SAME_BURST = "matches from one burst"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Samples to be scored: queries against a gallery, or else each against the rest."""
+
+    samples: Samples
+    rows: np.ndarray  # where they lie in the table that they came from
+
+    @classmethod
+    def of(cls, samples: Samples, *splits: str) -> "Trial":
+        rows = samples.rows_in(*splits) if splits else np.arange(len(samples))
+        return cls(samples[rows], rows)
+
+    def sides(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The queries among this trial's samples, and the gallery if there is a separate one."""
+        queries, gallery = self.samples.rows_in(QUERY), self.samples.rows_in(GALLERY)
+        if len(queries) and len(gallery):
+            return queries, gallery
+        return np.arange(len(self.samples)), None
+
+    def arguments(self, embeddings: np.ndarray | None = None) -> dict[str, Any]:
+        """For the metrics. The embeddings have a row for each of this trial's samples."""
+        columns = {"": embeddings, "_ids": self.samples.labels, "_cameras": self.samples.views}
+        return {
+            side + suffix: values[rows]
+            for side, rows in zip(("query", "gallery"), self.sides(), strict=True)
+            for suffix, values in columns.items()
+            if rows is not None and values is not None
+        }
+
+    def check(self, name: str) -> None:
+        try:
+            Protocol.of(**self.arguments()).require_matches()
+        except InputError as error:
+            flag = " (--no-cameras)" if "camera rule" in str(error) else ""
+            raise InputError(f"Cannot score the {name}. {str(error)[:-1]}{flag}.") from None
+
+
+def scored_rows(samples: Samples) -> np.ndarray:
+    """The test part of data that has one, and otherwise all of it."""
+    rows = samples.rows_in(*SCORED)
+    return rows if len(rows) else np.arange(len(samples))
+
+
+def matchable(samples: Samples) -> np.ndarray:
+    """For each identity, whether it has two samples that may match each other."""
+    protocol = Protocol.of(samples.labels, query_cameras=samples.views)
+    return np.bincount(protocol.query_ids, protocol.match_counts()) > 0
+
+
+def settle_bursts(samples: Samples, needed: int, emit: Listener) -> tuple[Samples, list[str]]:
+    """Keep the burst rule if `needed` identities pass it. If not, the scores get a caveat."""
+    if samples.encounters is None or samples.cameras is not None:
+        return samples, []
+    if matchable(samples).sum() >= needed:
+        repeats = len(samples) - len(np.unique(samples.encounters))
+        emit(
+            Note(
+                f"{repeats:,} photos repeat a burst or a near-duplicate: such matches don't count."
+            )
+        )
+        return samples, []
+    emit(
+        Note(
+            "Nearly every identity has just one burst of photos, so matches within a burst have to "
+            "count, and the scores flatter the model. Add photos from other occasions.",
+            warning=True,
+        )
+    )
+    return replace(samples, encounters=None), [SAME_BURST]
+
+
+def report_copies(samples: Samples, emit: Listener) -> None:
+    """Name the photos that stand under two identities, or on two sides of a split."""
+    assert samples.copies is not None
+    sides = (
+        None
+        if samples.splits is None
+        else np.where(np.isin(samples.splits, SCORED), "test", samples.splits)
+    )
+    _, first, kind = np.unique(samples.copies, return_index=True, return_inverse=True)
+    original = first[kind]
+    for what, values in {"under two identities": samples.labels, "in two splits": sides}.items():
+        if values is not None and len(rows := np.flatnonzero(values != values[original])):
+            pairs = (f"{samples.paths[original[row]]} = {samples.paths[row]}" for row in rows)
+            emit(
+                Note(
+                    f"The same sample is {what} ({len(rows):,} times): {some_of(pairs)}.",
+                    warning=True,
+                )
+            )
+
+
+def seen_caveat(scored: Samples, known: Samples, emit: Listener) -> list[str]:
+    """Whether training saw any of these identities: by its name, or by a copy of its photo."""
+    by_name = set(scored.labels) & set(known.labels)
+    by_photo: set[Any] = set()
+    for mine, theirs in ((scored.fingerprints, known.fingerprints), (scored.copies, known.copies)):
+        if mine is not None and theirs is not None:
+            book = Codebook()
+            by_photo |= set(scored.labels[np.isin(book.encode(mine), book.encode(theirs))])
+    if not (seen := by_name | by_photo):
+        return []
+    emit(
+        Note(
+            f"{len(seen):,} of the {scored.identities:,} scored identities were used in training "
+            f"({len(by_photo):,} share a sample, {len(by_name):,} a name): "
+            f"{some_of(sorted(seen, key=str), 3)}. The scores say little about new individuals.",
+            warning=True,
+        )
+    )
+    return [SEEN]

@@ -1,0 +1,75 @@
+"""The table that every form of DATA becomes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from resight.labels import Codebook
+
+TRAIN, VALIDATION, TEST, QUERY, GALLERY = "train", "validation", "test", "query", "gallery"
+SCORED = (TEST, QUERY, GALLERY)
+
+#: What people call each split, as a folder or in a column.
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training", "bounding_box_train"], TRAIN),
+    **dict.fromkeys(["validation", "valid", "val"], VALIDATION),
+    **dict.fromkeys(["test", "testing"], TEST),
+    **dict.fromkeys(["query"], QUERY),
+    **dict.fromkeys(["gallery", "bounding_box_test"], GALLERY),
+}
+
+
+def column(values: Iterable[Any]) -> np.ndarray:
+    """Values kept as the Python objects they are, so that no label is converted."""
+    return np.fromiter(values, dtype=object)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """One row for each image or vector. A column that the data lacks is None."""
+
+    source: Path
+    paths: np.ndarray  # relative to the source; for vectors, the row's name
+    labels: np.ndarray
+    cameras: np.ndarray | None = None
+    splits: np.ndarray | None = None
+    vectors: np.ndarray | None = None
+    encounters: np.ndarray | None = None  # equal for photos of one burst
+    fingerprints: np.ndarray | None = None  # a hash of the model's input
+    copies: np.ndarray | None = None  # equal for copies of one photo, even if saved again
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, rows: np.ndarray) -> "Samples":
+        return replace(self, **{name: values[rows] for name, values in self.columns().items()})
+
+    def columns(self) -> dict[str, Any]:
+        everything = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: v for name, v in everything.items() if isinstance(v, np.ndarray)}
+
+    @property
+    def codes(self) -> np.ndarray:
+        return Codebook().encode(self.labels)
+
+    @property
+    def identities(self) -> int:
+        return len(set(self.labels))
+
+    @property
+    def views(self) -> np.ndarray | None:
+        """What the camera rule goes by: a match within one view does not count."""
+        return self.encounters if self.cameras is None else self.cameras
+
+    def rows_in(self, *splits: str) -> np.ndarray:
+        if self.splits is None:
+            return np.empty(0, dtype=int)
+        return np.flatnonzero(np.isin(self.splits, splits))
+
+    def describe(self) -> str:
+        kind = "images" if self.vectors is None else "vectors"
+        cameras = "" if self.cameras is None else f" from {len(set(self.cameras)):,} cameras"
+        return f"{len(self):,} {kind} of {self.identities:,} identities{cameras}"

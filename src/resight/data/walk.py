@@ -1,0 +1,50 @@
+"""Finding the images under a folder."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from resight.errors import InputError, some_of
+from resight.events import Listener, Note
+
+Parts = tuple[str, ...]  # a path below the root
+
+_IMAGE = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|hei[cf]|avif|p[bgpn]m|jp2)$", re.IGNORECASE
+)
+_LITTER = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN|Thumbs\.db|desktop\.ini", re.IGNORECASE)
+
+
+def find_images(root: Path, emit: Listener) -> list[Parts]:
+    """In a fixed order, through symbolic links."""
+    images, others = [], Counter[str]()
+    for parts in _files(str(root), (), frozenset()):
+        if _IMAGE.search(parts[-1]):
+            images.append(parts)
+        else:
+            others[Path(parts[-1]).suffix.lower() or "no extension"] += 1
+    kinds = some_of(f"{count:,} {suffix}" for suffix, count in others.most_common())
+    if not images:
+        raise InputError(
+            f"There are no images under {root}" + (f", only {kinds}." if kinds else ".")
+        )
+    if others:
+        emit(Note(f"Ignored files that are not images: {kinds}."))
+    return images
+
+
+def _files(folder: str, parts: Parts, ancestors: frozenset[str]) -> Iterator[Parts]:
+    real = os.path.realpath(folder)
+    if real in ancestors:  # a link that leads back up
+        return
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if _LITTER.fullmatch(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _files(entry.path, (*parts, entry.name), ancestors | {real})
+        else:
+            yield (*parts, entry.name)

@@ -1,0 +1,98 @@
+"""Center loss, whose centres follow the optimiser's steps without being its parameters."""
+
+from functools import cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from resight.errors import InputError, require_positive
+from resight.losses.base import Stats, checked_labels
+from resight.losses.class_base import ClassLoss
+from resight.losses.numerics import widen
+from resight.losses.ranks import gather_rows
+
+
+class CenterLoss(ClassLoss):
+    """mean ½‖x - c_y‖² on raw features. Wen et al. 2016.
+
+    After every `every` steps of any torch optimiser, the centres of the classes seen in training
+    since their last move go c_j -= rate · Σ(c_j - x_i) / (1 + n_j), summed over ranks.
+    """
+
+    normalize = False
+    centers: Tensor
+
+    def __init__(self, num_classes: int, dim: int, rate: float = 0.5, *, every: int = 1):
+        super().__init__(num_classes, dim)
+        require_positive(rate=rate, every=every)
+        self.rate, self.every = rate, every
+        self.sums_over_ranks = True
+        self.register_buffer("centers", torch.randn(num_classes, dim))
+        self._seen: list[tuple[Tensor, Tensor]] = []
+        self._steps = 0
+
+    @torch.no_grad()
+    def start_from_means(self, features: Tensor, labels: Tensor) -> None:
+        """Put the centre of each class in `labels` at the mean of its features."""
+        labels = checked_labels(features, labels)
+        self._check_range(labels)
+        features, labels = widen(features.to(self.centers.device)), labels.to(self.centers.device)
+        means = widen(self.centers).to(features.dtype)
+        places = labels[:, None].expand_as(features)
+        self.centers.copy_(means.scatter_reduce(0, places, features, "mean", include_self=False))
+
+    def against_classes(self, x: Tensor, labels: Tensor) -> tuple[Tensor, Stats]:
+        if self.training and torch.is_grad_enabled():
+            self._note(x.detach().clone(), labels.clone())
+        return (x - self.centers[labels]).square().sum() / (2 * len(x)), {}
+
+    def _note(self, x: Tensor, labels: Tensor) -> None:
+        if len(self._seen) >= _MOST_WAITING * self.every:
+            raise InputError(
+                f"CenterLoss has seen {len(self._seen):,} training batches and no step of a "
+                "torch.optim optimiser, which moves its centres. To only score, call eval()."
+            )
+        _watch_optimisers()
+        self._seen.append((x, labels))
+        _WAITING[self] = None
+
+    @torch.no_grad()
+    def _step(self) -> None:
+        self._steps += 1
+        if self._steps % self.every:
+            return
+        x, labels = (
+            torch.cat(parts).to(self.centers.device) for parts in zip(*self._seen, strict=True)
+        )
+        self._seen.clear()
+        if self.sums_over_ranks:
+            x, labels = gather_rows(x, labels, even=False)
+        # A batch that overflowed is skipped by a gradient scaler, and must leave no trace here.
+        sound = x.isfinite().all(1)
+        counts = x.new_ones(self.num_classes).index_add_(0, labels, sound.to(x.dtype))
+        pull = torch.where(sound[:, None], self.centers[labels] - x, 0) / counts[labels, None]
+        self.centers.index_add_(0, labels, pull.to(self.centers.dtype), alpha=-self.rate)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"seen": list(self._seen), "steps": self._steps}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self._seen, self._steps = list(state["seen"]), state["steps"]
+
+
+_MOST_WAITING = 10_000
+# Ordered, so that every rank moves several losses' centres in the same order.
+_WAITING: WeakKeyDictionary[CenterLoss, None] = WeakKeyDictionary()
+
+
+@cache
+def _watch_optimisers() -> None:
+    def after_step(*_: object) -> None:
+        for loss in list(_WAITING):
+            del _WAITING[loss]
+            loss._step()
+
+    register_optimizer_step_post_hook(after_step)

@@ -1,0 +1,124 @@
+"""The log-sum-exp over every class but a row's own, a tile of classes at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from resight.losses import numerics
+
+#: Turns scores [classes, centres, rows], which it may overwrite, into logits [classes, rows]
+#: and d logit / d score (None for 1).
+ClassLogit = Callable[[Tensor], tuple[Tensor, Tensor | None]]
+
+# Tiles are kept for the backward pass up to this many bytes, and worked out again past it.
+_KEPT_BYTES = 2**29
+
+
+class Swept(NamedTuple):
+    logsumexp: Tensor  # [rows]; or [classes] when sweeping `by_class`
+    total: Tensor  # [rows]: the plain sum of the same logits, if asked for
+    own: Tensor  # [rows, centres, dim]: the weights of each row's class
+
+
+class _Tile(NamedTuple):
+    softmax: Tensor
+    divisor: Tensor
+    slope: Tensor | None
+    inverse_norms: Tensor | None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Scores rows against class weights. The weights are never copied, normalised or not."""
+
+    logit: ClassLogit
+    normalize: bool
+    with_total: bool = False
+    by_class: bool = False
+
+    def __call__(self, x: Tensor, weight: Tensor, labels: Tensor, centres: int) -> Swept:
+        keep = torch.is_grad_enabled()
+        parts, total, own = _Sweeping.apply(x, weight, labels, centres, keep, self)
+        logsumexp = parts[:, 0] if self.by_class else parts.logsumexp(0)
+        return Swept(logsumexp, total, numerics.unit(own) if self.normalize else own)
+
+    def tile(
+        self, x: Tensor, block: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor | float, _Tile]:
+        """For `block` [classes, centres, dim], and labels counted from its first class."""
+        rows = block.flatten(0, 1).to(x.dtype)
+        scores, inverse = rows @ x.T, None
+        if self.normalize:
+            inverse = numerics.inverse_norms(rows)
+            scores.mul_(inverse)
+        logits, slope = self.logit(scores.view(*block.shape[:2], -1))
+        total = _hide_own_(logits, labels, 0).sum(0) if self.with_total else 0.0
+        _hide_own_(logits, labels, -numerics.FAR)
+        logsumexp, divisor = numerics.exponentiate_(logits, dim=int(self.by_class))
+        return logsumexp, total, _Tile(logits, divisor, slope, inverse)
+
+
+def _hide_own_(logits: Tensor, labels: Tensor, fill: float) -> Tensor:
+    place = labels.clamp(0, len(logits) - 1)[None]
+    return logits.scatter_(0, place, logits.gather(0, place).masked_fill_(place == labels, fill))
+
+
+class _Sweeping(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, labels: Tensor, centres: int, keep: bool, sweep: Sweep
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        classes = weight.view(-1, centres, x.shape[1])
+        step = max(1, numerics.tile_entries(x.device) // (2 * max(x.shape) * centres))
+        parts, total, kept, room = [], x.new_zeros(len(x)), [], _KEPT_BYTES * keep
+        for first in range(0, len(classes), step):
+            part, part_total, tile = sweep.tile(x, classes[first : first + step], labels - first)
+            parts.append(part)
+            total += part_total
+            room -= sum(t.numel() * t.element_size() for t in tile if t is not None)
+            kept.append(tile if room > 0 else None)
+        ctx.sweep, ctx.centres, ctx.step, ctx.kept = sweep, centres, step, kept
+        ctx.save_for_backward(x, weight, labels)
+        return torch.cat(parts), total, classes[labels].to(x.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad_parts: Tensor, grad_total: Tensor, grad_own: Tensor) -> Any:
+        numerics.refuse_second_derivative()
+        (x, weight, labels), sweep, step = ctx.saved_tensors, ctx.sweep, ctx.step
+        grad_x, grad_weight = torch.zeros_like(x), x.new_empty(weight.shape)
+        classes, grad_classes = (t.view(-1, ctx.centres, x.shape[1]) for t in (weight, grad_weight))
+        grad_parts = numerics.flush_tiny(grad_parts).split(step if sweep.by_class else 1)
+        with numerics.no_autocast(x.device):
+            for index, first in enumerate(range(0, len(classes), step)):
+                block, local = classes[first : first + step], labels - first
+                tile = ctx.kept[index] or sweep.tile(x, block, local)[2]
+                ctx.kept[index] = None  # it is overwritten below, and its memory is wanted back
+                grad = tile.softmax.mul_(grad_parts[index] / tile.divisor)
+                if sweep.with_total:
+                    _hide_own_(grad.add_(grad_total), local, 0)
+                if tile.slope is not None:
+                    grad = tile.slope.mul_(grad[:, None]).flatten(0, 1)
+                rows = block.flatten(0, 1).to(x.dtype)
+                grad_rows = grad_classes[first : first + step].flatten(0, 1)
+                _accumulate_(grad, x, rows, tile.inverse_norms, grad_x, grad_rows)
+        grad_classes.index_add_(0, labels, grad_own)
+        return grad_x, grad_weight, None, None, None, None
+
+
+def _accumulate_(
+    grad: Tensor, x: Tensor, rows: Tensor, inverse: Tensor | None, grad_x: Tensor, grad_rows: Tensor
+) -> None:
+    """Carry the gradient of a tile's scores back to the batch and to its weights."""
+    if inverse is not None:
+        grad.mul_(inverse)
+    grad_x.addmm_(grad.T, rows)
+    grad_rows.addmm_(grad, x, beta=0)
+    if inverse is not None:
+        # A cosine ignores the weight's length, so its gradient has no part along the weight.
+        grad_rows.addcmul_(
+            rows, numerics.row_dots(grad_rows, rows).mul_(inverse.square()), value=-1
+        )

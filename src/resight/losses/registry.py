@@ -1,0 +1,145 @@
+"""Losses by name, and sums of them from one line of text."""
+
+import ast
+import inspect
+import re
+from typing import Any
+
+from torch import nn
+
+from resight.errors import InputError, require_one_of
+from resight.losses.average_precision import FastAPLoss, SmoothAPLoss
+from resight.losses.base import Loss
+from resight.losses.center import CenterLoss
+from resight.losses.circle import CircleLoss, CircleSoftmaxLoss
+from resight.losses.class_base import ClassLoss
+from resight.losses.contrastive import (
+    ContrastiveLoss,
+    LiftedStructureLoss,
+    MultiSimilarityLoss,
+    NCALoss,
+    NTXentLoss,
+    SupConLoss,
+)
+from resight.losses.proxy import ProxyAnchorLoss, ProxyNCALoss, SoftTripleLoss
+from resight.losses.softmax import ArcFaceLoss, CosFaceLoss, NormSoftmaxLoss, SoftmaxLoss
+from resight.losses.triplet import TripletLoss
+from resight.losses.weighted import Term, WeightedSum, name_of
+from resight.losses.wrappers import MemoryBank
+
+LOSSES: dict[str, type[Loss]] = {
+    name_of(kind): kind
+    for kind in (
+        TripletLoss,
+        CircleLoss,
+        ContrastiveLoss,
+        SupConLoss,
+        NTXentLoss,
+        MultiSimilarityLoss,
+        LiftedStructureLoss,
+        NCALoss,
+        SmoothAPLoss,
+        FastAPLoss,
+        SoftmaxLoss,
+        NormSoftmaxLoss,
+        CosFaceLoss,
+        ArcFaceLoss,
+        CircleSoftmaxLoss,
+        ProxyAnchorLoss,
+        ProxyNCALoss,
+        SoftTripleLoss,
+        CenterLoss,
+    )
+}
+
+
+def create(
+    name: str, num_classes: int | None = None, dim: int | None = None, **options: Any
+) -> Loss:
+    """A loss by name. Case, hyphens and underscores do not matter; only class losses need sizes.
+
+    >>> create("Multi-Similarity", beta=40).beta
+    40
+    """
+    kind = _kind(name)
+    sizes = [num_classes, dim] if issubclass(kind, ClassLoss) else []
+    if None in sizes:
+        raise InputError(f"The {name} loss needs num_classes and dim.")
+    known = list(inspect.signature(kind).parameters.values())[len(sizes) :]
+    defaults = {parameter.name: parameter.default for parameter in known}
+    for option, value in options.items():
+        require_one_of(f"{name} option", option, defaults)
+        if isinstance(value, str) and not isinstance(defaults[option], str) and value != "adacos":
+            raise InputError(
+                f"{name}'s {option} takes a value like {defaults[option]}, not {value!r}."
+            )
+    try:
+        return kind(*sizes, **options)
+    except TypeError as error:
+        raise InputError(f"The {name} loss cannot take {options}: {error}.") from error
+
+
+def parse(text: str, num_classes: int, dim: int, feature_dim: int | None = None) -> WeightedSum:
+    """A sum from text, which is read and never run.
+
+    Beside its own options a term takes `reads=features`, and `memory=N` with `memory_warmup=N`.
+
+    >>> loss = parse("softmax(smoothing=0.1) + triplet(mining=all) + 5e-4 * center", 751, 512)
+    >>> loss.weights
+    {'softmax': 1.0, 'triplet': 1.0, 'center': 0.0005}
+    """
+    widths = {"embeddings": dim, "features": feature_dim or dim}
+    try:
+        # A hyphen inside a name would read as a minus.
+        tree = ast.parse(re.sub("(?<=[a-zA-Z])-(?=[a-zA-Z])", "_", text.strip()), mode="eval")
+        return WeightedSum(_term(tree.body, num_classes, widths))
+    except SyntaxError:
+        example = "arcface(margin=0.3) + 0.5 * triplet(mining=semihard)"
+        raise InputError(f"Cannot read the loss {text!r}. Write it like: {example}") from None
+
+
+def _kind(name: str) -> type[Loss]:
+    plain = re.sub("[-_ ]|loss$", "", name.lower())
+    require_one_of("loss", plain, LOSSES)
+    return LOSSES[plain]
+
+
+def _term(node: ast.expr, num_classes: int, widths: dict[str, int]) -> Term:
+    match node:
+        case ast.BinOp(left, ast.Add(), right):
+            return Term(WeightedSum(*(_term(side, num_classes, widths) for side in (left, right))))
+        case ast.BinOp(ast.Constant() | ast.List() as weight, ast.Mult(), loss) | ast.BinOp(
+            loss, ast.Mult(), weight
+        ):
+            return Term(WeightedSum(_term(loss, num_classes, widths)), _value(weight))
+        case ast.Name(name):
+            return _named(name, {}, num_classes, widths)
+        case ast.Call(ast.Name(name), [], keywords):
+            options = {str(keyword.arg): _value(keyword.value) for keyword in keywords}
+            return _named(name, options, num_classes, widths)
+    raise SyntaxError
+
+
+def _named(name: str, options: dict[str, Any], num_classes: int, widths: dict[str, int]) -> Term:
+    reads = options.pop("reads", "features" if _kind(name) is CenterLoss else "embeddings")
+    require_one_of("input", reads, widths)
+    memory, warmup = options.pop("memory", 0), options.pop("memory_warmup", 0)
+    if not isinstance(memory, int) or not isinstance(warmup, int):
+        raise InputError("memory and memory_warmup are whole numbers, of rows and of batches.")
+    for size in {"name", "num_classes", "dim"} & options.keys():
+        raise InputError(
+            f"Leave {size} out of {name}(...): it follows from the data and the model."
+        )
+    loss: nn.Module = create(name, num_classes, widths[reads], **options)
+    return Term(MemoryBank(loss, memory, warmup) if memory else loss, reads=reads)
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Name(word) | ast.Constant(str(word)):
+            named = {"true": True, "false": False, "none": None}
+            return named.get(word.lower(), word.replace("_", "-"))
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        raise SyntaxError from None

@@ -1,0 +1,130 @@
+"""Weighted sums of losses, with weights that may follow a schedule."""
+
+import math
+from collections.abc import Iterator, Sequence
+from numbers import Real
+from typing import Literal, NamedTuple, get_args
+
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from resight.errors import InputError, require_one_of
+from resight.losses.base import Stats, Summable
+from resight.losses.wrappers import Wrapper
+
+Reads = Literal["embeddings", "features"]
+
+
+class Term(NamedTuple):
+    """One loss of a sum.
+
+    weight: A number, or one for each equal part of training: `[0.1, 0.3, 0.05]` is for thirds.
+    reads: The model's output ("embeddings"), or what enters its neck ("features").
+    """
+
+    loss: nn.Module
+    weight: float | Sequence[float] = 1.0
+    reads: Reads = "embeddings"
+
+
+class WeightedSum(Summable):
+    """Σ weight · loss. Its parameters and state are those of its terms.
+
+    >>> from resight.losses import ArcFaceLoss, CircleLoss
+    >>> loss = ArcFaceLoss(751, 512) + [0.1, 0.3, 0.05] * CircleLoss()
+    >>> loss.set_progress(0.5)
+    >>> loss.weights
+    {'arcface': 1.0, 'circle': 0.3}
+    """
+
+    def __init__(self, *terms: Term | nn.Module):
+        super().__init__()
+        if not terms:
+            raise InputError("A weighted sum needs at least one loss.")
+        self.losses = nn.ModuleDict()
+        self.schedules: dict[str, list[list[float]]] = {}  # of each term: factors to multiply
+        self.reads: dict[str, Reads] = {}
+        self.values: Stats = {}  # each term's unweighted value on the last batch
+        self._progress: float | None = None
+        for term in terms:
+            for loss, schedules, reads in _flattened(
+                term if isinstance(term, Term) else Term(term)
+            ):
+                name = self._free_name(loss)
+                self.losses[name], self.schedules[name], self.reads[name] = loss, schedules, reads
+
+    def set_progress(self, share: float) -> None:
+        """Say how much of training is done, from 0 to 1."""
+        if not 0 <= share <= 1:
+            raise InputError(
+                f"Progress runs from 0 to 1, not {share}: divide by the number of steps."
+            )
+        self._progress = share
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {
+            name: math.prod(map(self._now, factors)) for name, factors in self.schedules.items()
+        }
+
+    @property
+    def stats(self) -> Stats:
+        """Each term's value under its name, and its statistics under "name/statistic"."""
+        return self.values | {
+            f"{name}/{key}": value
+            for name, loss in self.losses.items()
+            for key, value in getattr(loss, "stats", {}).items()
+        }
+
+    def forward(
+        self, embeddings: Tensor, labels: Tensor | ArrayLike, features: Tensor | None = None
+    ) -> Tensor:
+        if features is None and "features" in self.reads.values():
+            raise InputError("A term reads features: call loss(embeddings, labels, features=...).")
+        inputs, weighted = {"embeddings": embeddings, "features": features}, []
+        for name, weight in self.weights.items():
+            value = self.losses[name](inputs[self.reads[name]], labels)
+            if not isinstance(value, Tensor) or value.ndim:
+                raise InputError(f"The loss {name!r} must return one scalar tensor.")
+            self.values[name] = value.detach()
+            weighted.append(value * weight)
+        return sum(weighted[1:], start=weighted[0])
+
+    def _now(self, schedule: list[float]) -> float:
+        if len(schedule) == 1:
+            return schedule[0]
+        if self._progress is None:
+            raise InputError(
+                "A weight follows a schedule: call loss.set_progress(step / steps) first."
+            )
+        return schedule[min(int(self._progress * len(schedule)), len(schedule) - 1)]
+
+    def _free_name(self, loss: nn.Module) -> str:
+        while isinstance(loss, Wrapper):
+            loss = loss.loss
+        stem = name = name_of(type(loss))
+        copies = 1
+        while hasattr(self.losses, name):
+            copies += 1
+            name = f"{stem}_{copies}"
+        return name
+
+
+def name_of(kind: type[nn.Module]) -> str:
+    return kind.__name__.removesuffix("Loss").lower() or "loss"
+
+
+def _flattened(term: Term) -> Iterator[tuple[nn.Module, list[list[float]], Reads]]:
+    loss, weight, reads = term
+    require_one_of("input", reads, get_args(Reads))
+    if not isinstance(loss, nn.Module):
+        raise InputError(f"A loss must be a torch.nn.Module, not {loss!r}.")
+    schedule = list(weight) if isinstance(weight, Sequence) else [weight]
+    if not schedule or not all(isinstance(w, Real) and 0 <= w < math.inf for w in schedule):
+        raise InputError(f"A weight is a number from 0 up, or a list of them, not {weight!r}.")
+    if isinstance(loss, WeightedSum):
+        for name, inner in loss.losses.items():
+            inner_reads = loss.reads[name] if reads == "embeddings" else reads
+            yield inner, [schedule, *loss.schedules[name]], inner_reads
+    else:
+        yield loss, [schedule], reads

@@ -1,0 +1,139 @@
+"""Checking what is handed to a metric, and saying which pairs count."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from resight.errors import InputError, some_of
+from resight.labels import Codebook, Groups
+
+Vectors = Any  # [rows, dim]: nested lists, a NumPy array, or a tensor on any device
+Labels = Iterable[Any]
+
+
+def as_rows(vectors: Vectors, what: str) -> np.ndarray:
+    """Finite float32 rows."""
+    if isinstance(vectors, list | tuple):
+        vectors = [_off_device(row) for row in vectors]
+    try:
+        with np.errstate(over="ignore"):
+            rows = np.asarray(_off_device(vectors), dtype=np.float32, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The {what} must be rows of numbers, all of one length.") from error
+    if rows.ndim != 2 or not rows.size:
+        raise InputError(f"The {what} must have shape [rows, dim], not {list(rows.shape)}.")
+    if not np.isfinite([rows.min(), rows.max()]).all():
+        bad = np.flatnonzero(~np.isfinite(rows).all(1))
+        raise InputError(f"The {what} holds NaN or infinity in row {some_of(bad)}.")
+    return rows
+
+
+def _off_device(values: Any) -> Any:
+    return values.detach().float().cpu().numpy() if hasattr(values, "detach") else values
+
+
+def as_sides(query: Vectors, gallery: Vectors | None) -> tuple[np.ndarray, np.ndarray]:
+    """With no gallery, the query serves as both."""
+    queries = as_rows(query, "query")
+    items = queries if gallery is None else as_rows(gallery, "gallery")
+    if queries.shape[1] != items.shape[1]:
+        raise InputError(
+            f"Query rows have {queries.shape[1]} numbers and gallery rows {items.shape[1]}: "
+            "embed both with one model."
+        )
+    return queries, items
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Which gallery items match each query, and which it must ignore."""
+
+    query_ids: np.ndarray
+    gallery_ids: np.ndarray
+    id_names: list[Any]
+    query_cameras: np.ndarray | None
+    gallery_cameras: np.ndarray | None
+    camera_names: list[Any]
+    leave_one_out: bool
+    members: Groups
+
+    @classmethod
+    def of(
+        cls,
+        query_ids: Labels,
+        gallery_ids: Labels | None = None,
+        query_cameras: Labels | None = None,
+        gallery_cameras: Labels | None = None,
+    ) -> "Protocol":
+        alone = gallery_ids is None
+        if (gallery_cameras is not None) != (query_cameras is not None and not alone):
+            raise InputError("Give cameras for both the query and the gallery, or for neither.")
+        ids, cameras = Codebook(), Codebook()
+        q_ids = ids.encode(query_ids, "query_ids")
+        g_ids = q_ids if gallery_ids is None else ids.encode(gallery_ids, "gallery_ids")
+        q_cameras = g_cameras = None
+        if query_cameras is not None:
+            q_cameras = g_cameras = cameras.encode(query_cameras, "query_cameras")
+            _same_length("query_cameras", len(q_cameras), "query_ids", len(q_ids))
+        if gallery_cameras is not None:
+            g_cameras = cameras.encode(gallery_cameras, "gallery_cameras")
+            _same_length("gallery_cameras", len(g_cameras), "gallery_ids", len(g_ids))
+        members = Groups.of(g_ids, len(ids.names))
+        return cls(q_ids, g_ids, ids.names, q_cameras, g_cameras, cameras.names, alone, members)
+
+    def relatives(self, query: int) -> tuple[np.ndarray, np.ndarray]:
+        """The gallery items of a query's identity, and those of them that count as matches."""
+        own = self.members.rows(self.query_ids[query])
+        if self.query_cameras is not None and self.gallery_cameras is not None:
+            return own, own[self.gallery_cameras[own] != self.query_cameras[query]]
+        return own, own[own != query] if self.leave_one_out else own
+
+    def match_counts(self) -> np.ndarray:
+        own = self.members.sizes[self.query_ids]
+        if self.query_cameras is None or self.gallery_cameras is None:
+            return own - self.leave_one_out
+        views = np.sort(self.gallery_ids * len(self.camera_names) + self.gallery_cameras)
+        view = self.query_ids * len(self.camera_names) + self.query_cameras
+        return own - (views.searchsorted(view, "right") - views.searchsorted(view))
+
+    def require_matches(self) -> None:
+        if self.match_counts().any():
+            return
+        if (self.members.sizes[self.query_ids] > self.leave_one_out).any():
+            raise InputError(
+                "The camera rule leaves no match: each identity's queries and gallery items all "
+                f"come from one camera (cameras: {some_of(self.camera_names)}). "
+                "Add views from another camera, or score without cameras."
+            )
+        if self.leave_one_out:
+            raise InputError("No identity has two samples, so there is no match to look for.")
+        queries, items = (
+            some_of((repr(self.id_names[code]) for code in np.unique(codes)), most=3)
+            for codes in (self.query_ids, self.gallery_ids)
+        )
+        raise InputError(f"No query identity ({queries}) is in the gallery ({items}).")
+
+
+def labelled_sides(
+    query: Vectors,
+    query_ids: Labels,
+    gallery: Vectors | None,
+    gallery_ids: Labels | None,
+    query_cameras: Labels | None,
+    gallery_cameras: Labels | None,
+) -> tuple[np.ndarray, np.ndarray, Protocol]:
+    if (gallery is None) != (gallery_ids is None):
+        raise InputError("Give both gallery and gallery_ids, or neither to leave one out.")
+    queries, items = as_sides(query, gallery)
+    protocol = Protocol.of(query_ids, gallery_ids, query_cameras, gallery_cameras)
+    _same_length("query_ids", len(protocol.query_ids), "query", len(queries))
+    _same_length("gallery_ids", len(protocol.gallery_ids), "gallery", len(items))
+    protocol.require_matches()
+    return queries, items, protocol
+
+
+def _same_length(what: str, length: int, other: str, wanted: int) -> None:
+    if length != wanted:
+        raise InputError(f"{what} has {length:,} rows, but {other} has {wanted:,}.")

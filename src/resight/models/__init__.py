@@ -1,0 +1,1 @@
+"""Networks that turn images or vectors into embeddings."""

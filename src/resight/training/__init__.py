@@ -1,0 +1,1 @@
+"""From samples and a network to trained weights. It reports through events alone."""

@@ -1,0 +1,65 @@
+"""How far through training is, counted in steps or by the clock."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from resight.config import Config, seconds
+
+
+@dataclass
+class Budget:
+    """`started` is on the monotonic clock, and set back by the time spent before a resume."""
+
+    config: Config
+    steps_per_epoch: int
+    started: float
+
+    def __post_init__(self) -> None:
+        self.begin(step=0, progress=0.0)
+        self.validated(step=0, took=0.0)
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self.started
+
+    def begin(self, step: int, progress: float) -> None:
+        """Spread what is left of the schedule over what is left of the budget."""
+        self._first_step, self._first_progress, self._began = step, progress, self.spent
+
+    def validated(self, step: int, took: float) -> None:
+        # The last validation and save must fit in the budget too.
+        self._validated_step, self._validated_at, self._reserve = step, self.spent, 1.25 * took
+
+    def progress(self, step: int) -> float:
+        if self.config.epochs:
+            return step / (self.config.epochs * self.steps_per_epoch)
+        training = self.spent - self._began
+        # Stop if less than one more step's time is left.
+        left = self.seconds_left(step) - self._reserve - training / max(1, step - self._first_step)
+        if left <= 0:
+            return 1.0
+        return self._first_progress + (1 - self._first_progress) * training / (training + left)
+
+    def seconds_left(self, step: int) -> float:
+        if self.config.time:
+            return seconds(self.config.time) - self.spent
+        pace = (self.spent - self._began) / max(1, step - self._first_step)
+        return pace * ((self.config.epochs or 0) * self.steps_per_epoch - step)
+
+    def validation_due(self, step: int) -> bool:
+        interval = self.config.validate_every or ""
+        if interval.isdigit():
+            return step - self._validated_step >= int(interval) * self.steps_per_epoch
+        return self.spent - self._validated_at >= seconds(interval)
+
+
+def lr_factor(progress: float, warmup: float) -> float:
+    """A straight rise from a tenth of the peak, then a cosine fall to 0.
+
+    >>> [round(lr_factor(progress, warmup=0.2), 2) for progress in (0, 0.1, 0.2, 0.6, 1)]
+    [0.1, 0.55, 1.0, 0.5, 0.0]
+    """
+    if progress < warmup:
+        return 0.1 + 0.9 * progress / warmup
+    return 0.5 * (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup)))
