@@ -64,7 +64,7 @@ class Reading(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
-    identity_depth: int | None = Field(None, ge=1)
+    identity_depth: int | None = Field(default=None, ge=1)
     """How many folder levels name an identity: 1 for zebra1/left/, 2 for alphabet/letter/."""
     cameras: bool = True
     """Score only matches between different cameras, where the data names them."""
@@ -77,7 +77,7 @@ class Config(Reading):
 
     time: Annotated[str, BeforeValidator(_duration)] | None = None
     """Budget from the command's start to the saved model, such as 90s, 5m or 1h30m."""
-    epochs: int | None = Field(None, ge=1)
+    epochs: int | None = Field(default=None, ge=1)
     """Budget in passes over the training data. On a CPU such a run repeats bit for bit."""
     loss: str | None = None
     """A loss or a sum of them, such as "arcface(margin=0.3) + 0.5 * triplet"."""
@@ -87,39 +87,39 @@ class Config(Reading):
     """Start a timm backbone from its published weights."""
     weights: str | None = None
     """A file to start a timm backbone from, in place of downloading."""
-    freeze: float | None = Field(None, ge=0, le=1)
+    freeze: float | None = Field(default=None, ge=0, le=1)
     """Share of the backbone's layers, from the input on, that stay as they are."""
     size: Annotated[str, BeforeValidator(_size)] | None = None
     """Height x width that images are resized to, such as 128x64."""
-    dim: int | None = Field(None, ge=0)
+    dim: int | None = Field(default=None, ge=0)
     """Length of an embedding. 0 keeps the backbone's own."""
-    p: int | None = Field(None, ge=2)
+    p: int | None = Field(default=None, ge=2)
     """Identities in a batch."""
-    k: int | None = Field(None, ge=1)
+    k: int | None = Field(default=None, ge=1)
     """Samples of each identity in a batch."""
-    lr: float | None = Field(None, gt=0)
+    lr: float | None = Field(default=None, gt=0)
     """Peak learning rate."""
-    weight_decay: float = Field(0.05, ge=0)
+    weight_decay: float = Field(default=0.05, ge=0)
     """AdamW's decay. Norms, biases and the loss's own parameters get none."""
-    warmup: float = Field(0.1, ge=0, lt=1)
+    warmup: float = Field(default=0.1, ge=0, lt=1)
     """Share of the budget over which the learning rate rises."""
-    clip: float = Field(5.0, gt=0)
+    clip: float = Field(default=5.0, gt=0)
     """Largest gradient norm."""
-    warp: float | None = Field(None, ge=0, le=3)
+    warp: float | None = Field(default=None, ge=0, le=3)
     """Strength of random shifts, zooms, turns and shears. 0 is none, 1 suits handwriting."""
     mirror: bool = False
     """Flip half the images. Only for individuals whose two sides look alike."""
-    color_jitter: float | None = Field(None, ge=0, le=1)
+    color_jitter: float | None = Field(default=None, ge=0, le=1)
     """Strength of random changes in brightness and contrast."""
-    erasing: float | None = Field(None, ge=0, le=1)
+    erasing: float | None = Field(default=None, ge=0, le=1)
     """Chance that a random patch of an image is blanked."""
     validate_every: Annotated[str, BeforeValidator(_interval)] | None = None
     """Epochs (5) or time (30s) between validations, each of which saves a checkpoint."""
-    validation_share: float = Field(0.1, gt=0, lt=0.5)
+    validation_share: float = Field(default=0.1, gt=0, lt=0.5)
     """Share of the identities held out to choose the model, where DATA sets none aside."""
-    test_share: float = Field(0.2, gt=0, le=0.5)
+    test_share: float = Field(default=0.2, gt=0, le=0.5)
     """Share of the identities held out to score it, where DATA sets none aside."""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the split, the starting weights, the batches and the augmentation."""
     device: str | None = None
     """A torch device, such as cpu or cuda:1. The default is the accelerator, if any."""

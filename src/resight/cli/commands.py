@@ -121,7 +121,7 @@ def embed(
         embedded = resight.embed(
             run, data, out, overwrite=overwrite, device=device, on_event=listener, **_given(reading)
         )
-    output.show_embedded(out, *embedded.vectors.shape, json)
+    output.show_embedded(out, len(embedded.vectors), embedded.vectors.shape[1], json)
 
 
 def run(arguments: list[str]) -> int:

@@ -1,11 +1,12 @@
 """Decoding many images in parallel, a chunk at a time."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from joblib import Parallel, cpu_count, delayed
+from loky import ProcessPoolExecutor, cpu_count
 from PIL import Image, UnidentifiedImageError
 
 from resight.data import images
@@ -31,10 +32,18 @@ def decode(pictures: Sequence[Picture], size: Size) -> Iterator[Chunk]:
     workers = min(cpu_count(), 16, len(pictures)) or 1
     length = max(1, min(512, _CHUNK_BYTES // (3 * size[0] * size[1]), len(pictures) // workers))
     many_files = len(pictures) >= _WORTH_PROCESSES and all(isinstance(p, str) for p in pictures)
-    starts = iter(range(0, len(pictures), length))
-    with Parallel(workers, backend="loky" if many_files else "threading") as parallel:
-        while wave := list(islice(starts, 8 * workers)):
-            yield from parallel(delayed(_chunk)(pictures[s : s + length], s, size) for s in wave)
+    if len(pictures) <= length:
+        yield _chunk(pictures, 0, size)
+        return
+    # Unlike multiprocessing's, loky's workers neither fork nor run the caller's script again.
+    executor = ProcessPoolExecutor(workers) if many_files else ThreadPoolExecutor(workers)
+    waiting: deque[Future[Chunk]] = deque()
+    with executor:
+        for start in range(0, len(pictures), length):
+            waiting.append(executor.submit(_chunk, pictures[start : start + length], start, size))
+            if len(waiting) > 2 * workers:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
 def _chunk(pictures: Sequence[Picture], start: int, size: Size) -> Chunk:

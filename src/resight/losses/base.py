@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from resight.errors import InputError
-from resight.losses.numerics import no_autocast, unit, widen
+from resight.losses.numerics import nan_if_unsound, no_autocast, unit, widen
 from resight.losses.pairs import Bank, Distance, Mean, Pairs, Score, Tile
 
 if TYPE_CHECKING:
@@ -68,8 +68,7 @@ class Loss(Summable):
                 bank = Bank(self.prepared(bank.embeddings.detach()).to(x), bank.labels)
             value, known = self.compute(x, labels, bank) if len(x) else (x.sum(), {})
         self.remember(x, labels, known)
-        # Mining and masks can step round a NaN, which must not pass quietly.
-        return value.add(x.detach().sum() * 0)
+        return nan_if_unsound(value, x)
 
     def prepared(self, embeddings: Tensor) -> Tensor:
         return unit(widen(embeddings)) if self.normalize else widen(embeddings)

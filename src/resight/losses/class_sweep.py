@@ -31,6 +31,9 @@ class _Tile(NamedTuple):
     inverse_norms: Tensor | None
 
 
+_FIELDS = len(_Tile._fields)
+
+
 @dataclass(frozen=True)
 class Sweep:
     """Scores rows against class weights. The weights are never copied, normalised or not."""
@@ -74,34 +77,35 @@ class _Sweeping(Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         classes = weight.view(-1, centres, x.shape[1])
         step = max(1, numerics.tile_entries(x.device) // (2 * max(x.shape) * centres))
-        parts, total, kept, room = [], x.new_zeros(len(x)), [], _KEPT_BYTES * keep
+        parts, total, room = [], x.new_zeros(len(x)), _KEPT_BYTES * keep
+        kept: list[Tensor | None] = []
         for first in range(0, len(classes), step):
             part, part_total, tile = sweep.tile(x, classes[first : first + step], labels - first)
             parts.append(part)
             total += part_total
             room -= sum(t.numel() * t.element_size() for t in tile if t is not None)
-            kept.append(tile if room > 0 else None)
-        ctx.sweep, ctx.centres, ctx.step, ctx.kept = sweep, centres, step, kept
-        ctx.save_for_backward(x, weight, labels)
+            kept += tile if room > 0 else ()
+        ctx.sweep, ctx.centres, ctx.step = sweep, centres, step
+        ctx.save_for_backward(x, weight, labels, *kept)
         return torch.cat(parts), total, classes[labels].to(x.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad_parts: Tensor, grad_total: Tensor, grad_own: Tensor) -> Any:
         numerics.refuse_second_derivative()
-        (x, weight, labels), sweep, step = ctx.saved_tensors, ctx.sweep, ctx.step
+        (x, weight, labels, *kept), sweep, step = ctx.saved_tensors, ctx.sweep, ctx.step
         grad_x, grad_weight = torch.zeros_like(x), x.new_empty(weight.shape)
         classes, grad_classes = (t.view(-1, ctx.centres, x.shape[1]) for t in (weight, grad_weight))
         grad_parts = numerics.flush_tiny(grad_parts).split(step if sweep.by_class else 1)
         with numerics.no_autocast(x.device):
             for index, first in enumerate(range(0, len(classes), step)):
                 block, local = classes[first : first + step], labels - first
-                tile = ctx.kept[index] or sweep.tile(x, block, local)[2]
-                ctx.kept[index] = None  # it is overwritten below, and its memory is wanted back
-                grad = tile.softmax.mul_(grad_parts[index] / tile.divisor)
+                saved = kept[index * _FIELDS : (index + 1) * _FIELDS]
+                tile = _Tile(*saved) if saved else sweep.tile(x, block, local)[2]
+                grad = tile.softmax * (grad_parts[index] / tile.divisor)
                 if sweep.with_total:
                     _hide_own_(grad.add_(grad_total), local, 0)
                 if tile.slope is not None:
-                    grad = tile.slope.mul_(grad[:, None]).flatten(0, 1)
+                    grad = (tile.slope * grad[:, None]).flatten(0, 1)
                 rows = block.flatten(0, 1).to(x.dtype)
                 grad_rows = grad_classes[first : first + step].flatten(0, 1)
                 _accumulate_(grad, x, rows, tile.inverse_norms, grad_x, grad_rows)

@@ -101,7 +101,8 @@ class Entries(NamedTuple):
 
     def curve_sum(self, curve: Curve, pivots: Tensor) -> Tensor:
         """For each pivot, Σ curve(value - pivot)."""
-        return _CurveSum.apply(self.values, pivots, self.filled(-FAR), curve)
+        # The view is for torch.compile, which refuses a function that is given one tensor twice.
+        return _CurveSum.apply(self.values, pivots.view_as(pivots), self.filled(-FAR), curve)
 
     def soft_histogram(self, bins: int, top: float) -> Tensor:
         """Cumulative counts at bins + 1 even steps from 0 to top, each value split between two."""

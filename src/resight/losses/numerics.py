@@ -46,6 +46,11 @@ def row_dots(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1, keepdim=True)
 
 
+def nan_if_unsound(value: Tensor, x: Tensor) -> Tensor:
+    """Mining, masks and hinges can step round a NaN or an infinity in x, which must not pass."""
+    return value + x.detach().sum() * 0
+
+
 def flush_tiny(gradient: Tensor) -> Tensor:
     return hardshrink(gradient, _SMALLEST_GRADIENT)
 
@@ -119,4 +124,5 @@ def root(squared: Tensor, noise: Tensor) -> Tensor:
     """Distances from their squares. Squares within rounding `noise` of 0 give 0 and no gradient."""
     raw = squared.detach()
     distances = (raw - noise).relu_().sign_().mul_(raw).sqrt_()
-    return with_gradient(distances, squared, (distances * 2).reciprocal_().nan_to_num_(posinf=0))
+    slopes = (distances * 2).reciprocal_().nan_to_num_(posinf=0, neginf=0)
+    return with_gradient(distances, squared, slopes)

@@ -1,9 +1,9 @@
 """Losses by name, and sums of them from one line of text."""
 
 import ast
-import inspect
 import re
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from torch import nn
 
@@ -51,6 +51,7 @@ LOSSES: dict[str, type[Loss]] = {
         CenterLoss,
     )
 }
+_SIZES = ("num_classes", "dim")
 
 
 def create(
@@ -65,18 +66,12 @@ def create(
     sizes = [num_classes, dim] if issubclass(kind, ClassLoss) else []
     if None in sizes:
         raise InputError(f"The {name} loss needs num_classes and dim.")
-    known = list(inspect.signature(kind).parameters.values())[len(sizes) :]
-    defaults = {parameter.name: parameter.default for parameter in known}
+    allowed = get_type_hints(kind.__init__)
     for option, value in options.items():
-        require_one_of(f"{name} option", option, defaults)
-        if isinstance(value, str) and not isinstance(defaults[option], str) and value != "adacos":
-            raise InputError(
-                f"{name}'s {option} takes a value like {defaults[option]}, not {value!r}."
-            )
-    try:
-        return kind(*sizes, **options)
-    except TypeError as error:
-        raise InputError(f"The {name} loss cannot take {options}: {error}.") from error
+        require_one_of(f"{name} option", option, [key for key in allowed if key not in _SIZES])
+        if not _fits(value, allowed[option]):
+            raise InputError(f"The {option} of {name} cannot be {value!r}.")
+    return kind(*sizes, **options)
 
 
 def parse(text: str, num_classes: int, dim: int, feature_dim: int | None = None) -> WeightedSum:
@@ -104,6 +99,14 @@ def _kind(name: str) -> type[Loss]:
     return LOSSES[plain]
 
 
+def _fits(value: Any, hint: Any) -> bool:
+    if get_origin(hint) is Literal:
+        return isinstance(value, str)  # the loss itself lists the choices
+    if get_args(hint):
+        return any(_fits(value, member) for member in get_args(hint))
+    return isinstance(value, {float: Real, int: Integral}.get(hint, hint))
+
+
 def _term(node: ast.expr, num_classes: int, widths: dict[str, int]) -> Term:
     match node:
         case ast.BinOp(left, ast.Add(), right):
@@ -126,7 +129,7 @@ def _named(name: str, options: dict[str, Any], num_classes: int, widths: dict[st
     memory, warmup = options.pop("memory", 0), options.pop("memory_warmup", 0)
     if not isinstance(memory, int) or not isinstance(warmup, int):
         raise InputError("memory and memory_warmup are whole numbers, of rows and of batches.")
-    for size in {"name", "num_classes", "dim"} & options.keys():
+    for size in {"name", *_SIZES} & options.keys():
         raise InputError(
             f"Leave {size} out of {name}(...): it follows from the data and the model."
         )

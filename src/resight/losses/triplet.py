@@ -10,7 +10,7 @@ from torch.nn.functional import softplus
 from resight.errors import InputError, require_one_of
 from resight.losses.base import PairLoss, Stats, hardest
 from resight.losses.entries import Curve, Entries
-from resight.losses.numerics import no_autocast
+from resight.losses.numerics import nan_if_unsound, no_autocast
 from resight.losses.pairs import Bank, Distance, Mean, Pairs, Tile, distance
 
 Mining = Literal["hard", "semihard", "all", "weighted", "hard-semihard", "easy-positive", "random"]
@@ -122,7 +122,7 @@ class TripletLoss(PairLoss):
             "d_an": Mean.over(every, d_an.detach()).value(),
         }
         self.remember(anchors, every, stats)
-        return cost.value()
+        return nan_if_unsound(cost.value(), d_ap + d_an)
 
 
 def _beyond_or_farthest(tile: Tile, d_ap: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ def prepare(
     if parts[TEST].identities < _ENOUGH_IDENTITIES:
         emit(
             Note(
-                f"Scores on only {parts[TEST].identities} test identities are flattering and noisy.",
+                f"Scores on only {parts[TEST].identities} identities are flattering and noisy.",
                 True,
             )
         )
