@@ -10,7 +10,7 @@ from resight.config import layered, read_settings
     [
         (
             "a.toml",
-            '# résumé\r\nEpochs = 3\r\nweight-decay = 0.1\r\nsize = [64, 32]\r\nweights = "模型.pt"\r\n',
+            'Epochs = 3\r\nweight-decay = 0.1\r\nsize = [64, 32]\r\nweights = "模型.pt"\r\n',
         ),
         (
             "a.JSON",

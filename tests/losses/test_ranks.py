@@ -54,7 +54,7 @@ def on_one_rank(rank, folder):
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    program = "import sys; from tests.losses.test_ranks import *; on_one_rank(int(sys.argv[1]), sys.argv[2])"
+    program = f"import sys, {__name__} as tests; tests.on_one_rank(int(sys.argv[1]), sys.argv[2])"
     root = Path(__file__).parents[2]
     workers = [
         subprocess.Popen([sys.executable, "-c", program, rank, folder], cwd=root) for rank in "01"

@@ -34,6 +34,11 @@ def _off_device(values: Any) -> Any:
     return values.detach().float().cpu().numpy() if hasattr(values, "detach") else values
 
 
+def device_of(vectors: Vectors) -> Any:
+    """The accelerator that a tensor lies on, if any."""
+    return None if getattr(vectors, "is_cpu", True) else vectors.device
+
+
 def as_sides(query: Vectors, gallery: Vectors | None) -> tuple[np.ndarray, np.ndarray]:
     """With no gallery, the query serves as both."""
     queries = as_rows(query, "query")
@@ -43,7 +48,8 @@ def as_sides(query: Vectors, gallery: Vectors | None) -> tuple[np.ndarray, np.nd
             f"Query rows have {queries.shape[1]} numbers and gallery rows {items.shape[1]}: "
             "embed both with one model."
         )
-    return queries, items
+    # The metrics take one array for both sides to mean that each row is its own twin.
+    return queries, items if gallery is None else items.view()
 
 
 @dataclass(frozen=True)

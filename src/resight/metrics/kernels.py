@@ -3,6 +3,8 @@
 import numpy as np
 from numba import njit
 
+Sparse = tuple[np.ndarray, np.ndarray, np.ndarray]  # as SciPy has them: indptr, indices, data
+
 _BLOCK = 512
 
 
@@ -20,3 +22,69 @@ def count_by_scanning(scores: np.ndarray, marks: np.ndarray) -> np.ndarray:
                 break
             counts[index] += count
     return counts
+
+
+@njit(nogil=True, cache=True)
+def best_columns(scores: np.ndarray, k: int) -> np.ndarray:
+    """The k highest of each row, best first. Ties go to the lower column; -1 stands for -inf."""
+    columns = np.full((len(scores), k), -1, np.int64)
+    for row in range(len(scores)):
+        best, chosen = np.full(k, -np.inf, np.float32), columns[row]
+        for start in range(0, scores.shape[1], 64):
+            block = scores[row, start : start + 64]
+            if _count_above(block, best[-1]) == 0:
+                continue
+            for place in range(len(block)):
+                score, slot = block[place], k - 1
+                if score > best[slot]:
+                    while slot > 0 and score > best[slot - 1]:
+                        best[slot], chosen[slot] = best[slot - 1], chosen[slot - 1]
+                        slot -= 1
+                    best[slot], chosen[slot] = score, start + place
+    return columns
+
+
+@njit(inline="always")
+def _count_above(block: np.ndarray, floor: float) -> np.int32:
+    count = np.int32(0)
+    for place in range(len(block)):
+        count = np.int32(count + np.int32(block[place] > floor))
+    return count
+
+
+@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def pair_products(
+    left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    products = np.empty(len(rows), np.float32)
+    for pair in range(len(rows)):
+        a, b, total = left[rows[pair]], right[columns[pair]], np.float32(0)
+        for place in range(len(a)):
+            total += a[place] * b[place]
+        products[pair] = total
+    return products
+
+
+@njit(nogil=True, cache=True)
+def overlaps(query: int, queries: Sparse, gallery: Sparse, items: int) -> np.ndarray:
+    """Σ min(V_query, V_item) for each item, from the queries' V by row and the items' by column."""
+    (starts, columns, weights), (item_starts, item_rows, item_weights) = queries, gallery
+    sums = np.zeros(items, np.float32)
+    for entry in range(starts[query], starts[query + 1]):
+        for other in range(item_starts[columns[entry]], item_starts[columns[entry] + 1]):
+            sums[item_rows[other]] += min(weights[entry], item_weights[other])
+    return sums
+
+
+@njit(nogil=True, cache=True)
+def tally_bits(scores: np.ndarray, low_bits: int, slots: np.ndarray, counts: np.ndarray) -> None:
+    """Count floats by their high bits or, given `slots`, those with a slot by their low bits."""
+    bits = scores.view(np.uint32)
+    for place in range(len(bits)):
+        # Rising keys for rising floats, with 0.0 and -0.0 as one.
+        size = np.int64(bits[place] & 0x7FFFFFFF)
+        key = 2**31 + (-size if bits[place] >> 31 else size)
+        if len(slots) == 0:
+            counts[key >> low_bits] += 1
+        elif slots[key >> low_bits] >= 0:
+            counts[(slots[key >> low_bits] << low_bits) + (key & (2**low_bits - 1))] += 1

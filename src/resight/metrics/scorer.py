@@ -17,11 +17,13 @@ Result = TypeVar("Result")
 # A taller tile repays the packing of the gallery better, up to about this many rows.
 _TILE_ROWS = 512
 _BYTES_IN_TILES = 2**30
+_BLOCK_COLUMNS = 2048
+_PAIRS_FOR_A_THREAD = 2**20
 _ONE_MAP_AT_A_TIME = Lock()  # the BLAS thread limit belongs to the whole process
 
 
 class Scorer:
-    """Higher is nearer: a score is a cosine, or minus a squared Euclidean distance.
+    """Higher is nearer: a score is a cosine, or minus a squared distance in some unit.
 
     Identical gallery rows get identical scores, which a matrix product alone does not give.
     With a torch `device`, the products are taken there.
@@ -34,7 +36,7 @@ class Scorer:
             self.gallery = unit_rows(gallery)
             self.query = self.gallery if query is gallery else unit_rows(query)
         else:
-            self.query, self.gallery = _with_lengths(query, gallery)
+            self.query, self.gallery, self._unit = _with_lengths(query, gallery)
         self._copies, self._originals = repeated_rows(self.gallery)
         self._multiply = self._on_cpu if device is None else _on_device(self.gallery, device)
 
@@ -50,7 +52,7 @@ class Scorer:
         queries, items = self.shape
         with _ONE_MAP_AT_A_TIME:
             workers = max((pool["num_threads"] for pool in _blas().info()), default=1)
-            workers = max(1, min(workers, queries * items // 2**20))
+            workers = max(1, min(workers, queries * items // _PAIRS_FOR_A_THREAD))
             height = max(1, min(_TILE_ROWS, _BYTES_IN_TILES // (4 * items * workers)))
             rounds = -(-queries // (height * workers))
             height = -(-queries // (rounds * workers))
@@ -64,24 +66,62 @@ class Scorer:
                 self._multiply(self.query[rows.start : rows.stop], scores)
                 if len(self._copies):
                     for row in scores:
-                        row[self._copies] = row[self._originals]
+                        self.tie_copies(row)
                 return visit(rows, scores)
 
             # Each thread multiplies and then visits its own tile, so neither waits for the other.
             with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
                 return list(pool.map(work, range(0, queries, height)))
 
+    def tie_copies(self, row: np.ndarray) -> np.ndarray:
+        """Give each gallery item the score of the first that is identical to it, in place."""
+        row[self._copies] = row[self._originals]
+        return row
+
+    def nearest(self, k: int, skip_self: bool = False) -> np.ndarray:
+        """The k nearest gallery rows for each query, nearest first, with ties by index."""
+        from resight.metrics.kernels import best_columns
+
+        def visit(rows: range, scores: np.ndarray) -> np.ndarray:
+            if skip_self:
+                scores[np.arange(len(rows)), rows] = -np.inf
+            return best_columns(scores, k)
+
+        return np.concatenate(self.map(visit))
+
+    def pairs(self, queries: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The scores of listed pairs alone."""
+        from resight.metrics.kernels import pair_products
+
+        return pair_products(self.query, self.gallery, queries.astype(int), items.astype(int))
+
+    def squared_distances(self, scores: np.ndarray) -> np.ndarray:
+        return 2 - 2 * scores if self.metric == "cosine" else -scores
+
+    def in_user_units(self, scores: Any) -> Any:
+        """Cosines, or Euclidean distances."""
+        if self.metric == "cosine":
+            return scores
+        return self._unit * np.sqrt(np.maximum(-scores, 0, dtype=float))
+
     def _on_cpu(self, queries: np.ndarray, out: np.ndarray) -> None:
-        np.matmul(queries, self.gallery.T, out=out)
+        # BLAS clears its output before adding to it, which costs least within the cache.
+        for first in range(0, len(self.gallery), _BLOCK_COLUMNS):
+            block = slice(first, first + _BLOCK_COLUMNS)
+            np.matmul(queries, self.gallery[block].T, out=out[:, block])
 
 
 def _on_device(gallery: np.ndarray, device: Any) -> Callable[[np.ndarray, np.ndarray], None]:
     import torch
 
-    columns = torch.from_numpy(gallery).to(device).T
+    # A caller who trains with TensorFloat-32 on would lose three digits of every score.
+    reduced = (
+        torch.device(device).type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    )
+    columns = torch.from_numpy(gallery).to(device, torch.float64 if reduced else torch.float32).T
 
     def multiply(queries: np.ndarray, out: np.ndarray) -> None:
-        torch.from_numpy(out).copy_(torch.from_numpy(queries).to(device) @ columns)
+        torch.from_numpy(out).copy_(torch.from_numpy(queries).to(columns) @ columns)
 
     return multiply
 
@@ -102,17 +142,21 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return units
 
 
-def _with_lengths(query: np.ndarray, gallery: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows (2q, -|q|², -1) and (g, 1, |g|²), whose product is -|q - g|²."""
+def _with_lengths(query: np.ndarray, gallery: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Rows (2q, -|q|², -1) and (g, 1, |g|²), whose product is -|q - g|², and their unit."""
     # Far from the origin, distances cancel to noise. A median also keeps whole numbers exact.
     origin = np.median(gallery[:: len(gallery) // 256 + 1], axis=0)
+    # A power of two, so that dividing is exact and no square leaves the range of a float.
+    largest = max(query.max(), -query.min(), gallery.max(), -gallery.min())
+    unit = 2.0 ** (int(np.frexp(largest)[1]) - 1)
     left, right = (np.ones((len(rows), len(origin) + 2), np.float32) for rows in (query, gallery))
     for rows, out, length in ((query, left, -2), (gallery, right, -1)):
         moved = np.subtract(rows, origin, out=out[:, :-2])
+        moved /= unit
         out[:, length] = np.einsum("ij,ij->i", moved, moved)
     left[:, :-2] *= 2
     left[:, -2:] *= -1
-    return left, right
+    return left, right, unit
 
 
 def repeated_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

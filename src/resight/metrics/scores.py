@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from resight.errors import InputError, require_positive
+from resight.errors import InputError
 from resight.labels import Codebook, Groups
 from resight.metrics.inputs import Protocol
 
@@ -55,7 +55,6 @@ class Scores:
 
     @classmethod
     def of(cls, measures: np.ndarray, protocol: Protocol, max_rank: int) -> "Scores":
-        require_positive(max_rank=max_rank)
         rows = np.flatnonzero(measures["matches"])
         queries = np.empty(len(rows), _QUERIES)
         queries["row"] = rows

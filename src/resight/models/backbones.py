@@ -47,7 +47,7 @@ def freeze(backbone: nn.Module, share: float) -> list[nn.Module]:
 def _small_cnn() -> nn.Module:
     layers: list[nn.Module] = []
     for (inputs, outputs), stride in zip(
-        pairwise([3, 32, 64, 64, 128, 128]), [2, 2, 1, 2, 1], strict=True
+        pairwise([3, 16, 32, 48, 96, 96]), [2, 2, 1, 2, 1], strict=True
     ):
         kernel = 5 if inputs == 3 else 3
         convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)

@@ -38,8 +38,8 @@ def choose_model(config: Config, profile: Profile, accelerated: bool) -> tuple[C
     elif backbone == SMALL:
         choices |= {
             "dim": 128,
-            "lr": 4e-3,
-            "loss": "supcon(temperature=0.07)",
+            "lr": 3e-3,
+            "loss": "cosface(scale=16, margin=0.15) + 0.3 * circle(scale=32, margin=0.4)",
             "size": _fit(profile.size, 32, 8),
         }
         choices |= {"warp": 1} if profile.strokes else {"warp": 0.5, "color_jitter": 0.2}
