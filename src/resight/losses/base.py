@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from resight.errors import InputError
-from resight.losses.numerics import nan_if_unsound, no_autocast, unit, widen
-from resight.losses.pairs import Bank, Distance, Mean, Pairs, Score, Tile
+from resight.losses.descent import Cost, Descent, Outcome, Spokes
+from resight.losses.numerics import no_autocast, widen
+from resight.losses.pairs import Bank, Distance, Pairs, Score, Tile
 
 if TYPE_CHECKING:
     from resight.losses.weighted import WeightedSum
@@ -39,7 +40,7 @@ class Summable(nn.Module):
 
 
 class _Batch(NamedTuple):
-    points: Tensor
+    x: Tensor
     labels: Tensor
     known: Stats
 
@@ -55,27 +56,20 @@ class Loss(Summable):
         self._last: list[_Batch] = []
 
     def compute(self, x: Tensor, labels: Tensor, bank: Bank | None) -> tuple[Tensor, Stats]:
-        """The loss on at least one prepared row, and any statistics that it has to hand."""
+        """The loss on at least one row, and any statistics that it has to hand."""
         raise NotImplementedError
 
     def forward(
         self, embeddings: Tensor, labels: Tensor | ArrayLike, *, bank: Bank | None = None
     ) -> Tensor:
-        labels = checked_labels(embeddings, labels)
-        with no_autocast(embeddings.device):
-            x = self.prepared(embeddings)
-            if bank:
-                bank = Bank(self.prepared(bank.embeddings.detach()).to(x), bank.labels)
+        labels, x = checked_labels(embeddings, labels), widen(embeddings)
+        with no_autocast(x.device):
             value, known = self.compute(x, labels, bank) if len(x) else (x.sum(), {})
         self.remember(x, labels, known)
-        return nan_if_unsound(value, x)
-
-    def prepared(self, embeddings: Tensor) -> Tensor:
-        return unit(widen(embeddings)) if self.normalize else widen(embeddings)
+        return value
 
     def remember(self, x: Tensor, labels: Tensor, known: Stats) -> None:
-        points = x.detach() if self.normalize else x.detach().clone()
-        self._last[:] = [_Batch(points, labels.clone(), known)]
+        self._last[:] = [_Batch(x.detach().clone(), labels.clone(), known)]
 
     @property
     def stats(self) -> Stats:
@@ -87,11 +81,22 @@ class Loss(Summable):
         """
         if not self._last:
             return {}
-        points, labels, known = self._last[0]
+        x, labels, known = self._last[0]
         if "d_ap" not in known:
-            with no_autocast(points.device):
-                known.update(_batch_stats(points, labels, self.distance) | known)
+            with no_autocast(x.device):
+                known.update(self._batch_stats(x, labels) | known)
         return known
+
+    def _batch_stats(self, x: Tensor, labels: Tensor) -> Stats:
+        d_ap = d_an = valid = x.sum(1)
+        if len(x):
+            pairs = Pairs(x, labels, self.normalize)
+            positive, negative, valid = pairs.mine(self.distance, hardest)
+            d_ap, d_an = Spokes(pairs, self.distance, positive, negative).lengths
+        size = valid.sum().clamp_min(1)
+        means = {"active_share": d_ap >= d_an, "d_ap": d_ap, "d_an": d_an}
+        stats = {name: (values * valid).sum() / size for name, values in means.items()}
+        return {"valid_anchors": valid.sum().long(), **stats}
 
 
 class PairLoss(Loss):
@@ -99,13 +104,21 @@ class PairLoss(Loss):
 
     score: Score = "similarity"
 
-    def cost(self, tile: Tile) -> Mean:
+    def cost(self, tile: Tile) -> Cost:
         raise NotImplementedError
 
+    def descend(self, pairs: Pairs, stats: Stats) -> Outcome:
+        descent = Descent(pairs, self.score)
+        for tile in pairs.tiles(self.score):
+            descent.add(tile, self.cost(tile))
+        return descent.outcome()
+
     def compute(self, x: Tensor, labels: Tensor, bank: Bank | None) -> tuple[Tensor, Stats]:
-        pairs = Pairs(x, labels, self.score, bank)
-        (mean,) = pairs.means(lambda tile: [self.cost(tile)])
-        return mean.value(), {"valid_anchors": pairs.valid.sum()}
+        pairs = Pairs(x, labels, self.normalize, bank)
+        stats: Stats = {}
+        if bank:
+            stats["valid_anchors"] = pairs.labels.roles(slice(0, len(x))).valid.sum().long()
+        return pairs.attach(*self.descend(pairs, stats)), stats
 
 
 def hardest(tile: Tile) -> tuple[Tensor, Tensor, Tensor]:
@@ -127,20 +140,4 @@ def checked_labels(embeddings: Tensor, labels: Tensor | ArrayLike) -> Tensor:
         )
     if labels.is_floating_point() and len(labels):
         raise InputError(f"Labels must be integers, not {labels.dtype}, which merges large ones.")
-    return labels.long().contiguous()
-
-
-def _batch_stats(points: Tensor, labels: Tensor, distance: Distance) -> Stats:
-    if len(points):
-        pairs = Pairs(points, labels, distance)
-        positive, negative, valid = pairs.mine(hardest)
-        d_ap, d_an = pairs.distances_to(positive), pairs.distances_to(negative)
-    else:
-        d_ap = d_an = points.sum(1)
-        valid = d_ap.bool()
-    return {
-        "valid_anchors": valid.sum(),
-        "active_share": Mean.over(valid, d_ap >= d_an).value(),
-        "d_ap": Mean.over(valid, d_ap).value(),
-        "d_an": Mean.over(valid, d_an).value(),
-    }
+    return labels if labels.dtype == torch.long else labels.long()

@@ -1,30 +1,30 @@
 """Circle loss (Sun et al. 2020), between rows and against class weights."""
 
-from functools import partial
-
-import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from resight.errors import require_positive
 from resight.losses.base import PairLoss
 from resight.losses.class_base import CrossEntropyLoss
-from resight.losses.pairs import Mean, Tile
+from resight.losses.descent import Cost
+from resight.losses.numerics import softplus
+from resight.losses.pairs import Tile
 
 
-def _negative(s: Tensor, margin: float, scale: float) -> tuple[Tensor, Tensor]:
-    slope = (s + margin).relu_().mul_(scale)
-    return (s - margin).mul_(slope), slope
+def _weigh_negatives_(s: Tensor, margin: float) -> Tensor:
+    """Turn s into a_n (s - m). Returns a_n."""
+    weights = (s + margin).relu_()
+    s.sub_(margin).mul_(weights)
+    return weights
 
 
-def _positive(s: Tensor, margin: float, scale: float) -> tuple[Tensor, Tensor]:
-    slope = (s.detach() - (1 + margin)).clamp_max_(0).mul_(scale)
-    return (s - (1 - margin)) * slope, slope
+def _positive_weights(s: Tensor, margin: float) -> Tensor:
+    return (1 + margin - s).relu_()
 
 
 class CircleLoss(PairLoss):
     """softplus(LSE_n[γ a_n (s_n - m)] + LSE_p[-γ a_p (s_p - 1 + m)]), with a_n and a_p detached.
 
+    >>> import torch
     >>> points = torch.tensor([[1.0, 0.0], [-1.0, 0.0], [1.0, 0.0]])
     >>> CircleLoss(margin=0.25, scale=256)(points, torch.tensor([0, 0, 1]))
     tensor(1128.)
@@ -35,10 +35,15 @@ class CircleLoss(PairLoss):
         require_positive(scale=scale)
         self.margin, self.scale = margin, scale
 
-    def cost(self, tile: Tile) -> Mean:
-        push = tile.negatives.logsumexp(partial(_negative, margin=self.margin, scale=self.scale))
-        pull = tile.positives.logsumexp(partial(_positive, margin=self.margin, scale=self.scale))
-        return tile.mean(softplus(push + pull))
+    def cost(self, tile: Tile) -> Cost:
+        a_n = _weigh_negatives_(tile.negatives.values, self.margin)
+        a_p = _positive_weights(tile.positives.values, self.margin)
+        tile.positives.values.sub_(1 - self.margin).mul_(a_p)
+        push, by_n = tile.negatives.logsumexp_(self.scale)
+        pull, by_p = tile.positives.logsumexp_(-self.scale)
+        costs, slope = softplus(push + pull)
+        slope *= tile.valid
+        return Cost.over(tile.valid, costs, by_p(slope).mul_(a_p), by_n(slope).mul_(a_n))
 
 
 class CircleSoftmaxLoss(CrossEntropyLoss):
@@ -59,8 +64,9 @@ class CircleSoftmaxLoss(CrossEntropyLoss):
         self.margin, self.scale = margin, scale
 
     def other_logits(self, s: Tensor) -> tuple[Tensor, Tensor]:
-        logits, slope = _negative(s, self.margin, self.scale)
-        return logits[:, 0], slope
+        weights = _weigh_negatives_(s, self.margin)
+        return s[:, 0].mul_(self.scale), weights.mul_(self.scale)
 
     def target_logit(self, x: Tensor, own: Tensor) -> Tensor:
-        return -_positive(torch.linalg.vecdot(x, own[:, 0]), self.margin, self.scale)[0]
+        s = super().target_logit(x, own)
+        return self.scale * _positive_weights(s.detach(), self.margin) * (s - 1 + self.margin)

@@ -7,6 +7,7 @@ from torch.nn.functional import softplus
 from resight.errors import InputError, require_positive
 from resight.losses.base import Loss, Stats
 from resight.losses.class_sweep import Sweep, Swept
+from resight.losses.numerics import nan_if_unsound, unit
 from resight.losses.pairs import Bank
 
 
@@ -30,8 +31,10 @@ class ClassLoss(Loss):
         if x.shape[1] != self.dim:
             raise InputError(f"This loss was built for dim={self.dim}, not {x.shape[1]}.")
         self._check_range(labels)
+        x = unit(x) if self.normalize else x
         value, stats = self.against_classes(x, labels.to(x.device, non_blocking=True))
-        return value, {"valid_anchors": torch.full((), len(x), device=x.device), **stats}
+        stats["valid_anchors"] = torch.full((), len(x), device=x.device)
+        return nan_if_unsound(value, x.detach()), stats
 
     def _check_range(self, labels: Tensor) -> None:
         outside = (labels < 0) | (labels >= self.num_classes)

@@ -1,13 +1,12 @@
 """Pair losses that pull an anchor's positives in and push its negatives out."""
 
 import torch
-from torch import Tensor
-from torch.nn.functional import softplus
 
 from resight.errors import require_positive
 from resight.losses.base import PairLoss, Stats
-from resight.losses.numerics import FAR, Logit, linear
-from resight.losses.pairs import Bank, Mean, Pairs, Tile
+from resight.losses.descent import Cost, Descent, Outcome
+from resight.losses.numerics import FAR, exponentiate_, hinge, row_dots, softplus
+from resight.losses.pairs import Pairs, Tile
 
 
 class ContrastiveLoss(PairLoss):
@@ -20,16 +19,30 @@ class ContrastiveLoss(PairLoss):
         super().__init__()
         self.pos_margin, self.neg_margin = pos_margin, neg_margin
 
-    def compute(self, x: Tensor, labels: Tensor, bank: Bank | None) -> tuple[Tensor, Stats]:
-        pairs = Pairs(x, labels, "euclidean", bank)
-        pull, push = pairs.means(self._hinges)
-        valid = pairs.valid.sum()
-        return (pull.value() + push.value()) * (valid > 0), {"valid_anchors": valid}
-
-    def _hinges(self, tile: Tile) -> list[Mean]:
-        pull = tile.positives.hinge_sum(1, self.pos_margin)
-        push = tile.negatives.hinge_sum(-1, self.neg_margin)
-        return [Mean(total.sum(), count.sum()) for total, count in (pull, push)]
+    def descend(self, pairs: Pairs, stats: Stats) -> Outcome:
+        pull, push = (Descent(pairs, "euclidean", symmetric=True) for _ in range(2))
+        any_valid = []
+        for tile in pairs.tiles("euclidean"):
+            pulled, by_p = tile.positives.hinge_sum_(1, self.pos_margin)
+            pushed, by_n = tile.negatives.hinge_sum_(-1, self.neg_margin)
+            pulling, pushing = by_p.sum(), by_n.sum().abs_()
+            if len(pairs.spans) == 1:
+                # Both sizes are known, so the two means can share a denominator and a product.
+                pushing, gate = pushing.clamp_min_(1), tile.valid.amax()
+                ratio = pushing / pulling.clamp_min_(1)
+                push.add(
+                    tile,
+                    Cost(pushed.addcmul_(pulled, ratio), pushing / gate, by_p.mul_(ratio), by_n),
+                )
+                return push.outcome()
+            pull.add(tile, Cost(pulled, pulling, by_p, torch.zeros_like(by_n)))
+            push.add(tile, Cost(pushed, pushing, torch.zeros_like(by_p), by_n))
+            any_valid.append(tile.valid.amax())
+        gate = torch.stack(any_valid).amax()
+        (near, towards), (far, away) = pull.outcome(), push.outcome()
+        return (near + far) * gate, None if towards is None or away is None else (
+            towards + away
+        ) * gate
 
 
 class _TemperedLoss(PairLoss):
@@ -45,10 +58,15 @@ class SupConLoss(_TemperedLoss):
     def __init__(self, temperature: float = 0.1):
         super().__init__(temperature)
 
-    def cost(self, tile: Tile) -> Mean:
-        sharpness = 1 / self.temperature
-        everyone = tile.others.logsumexp(linear(sharpness))
-        return tile.mean(everyone.sub(tile.positives.mean(), alpha=sharpness))
+    def cost(self, tile: Tile) -> Cost:
+        sharpness, valid = 1 / self.temperature, tile.valid
+        shares = (~tile.positives.hidden).to(tile.positives.values.dtype)
+        shares *= valid / shares.sum(1, keepdim=True).clamp_min_(1)
+        tile.negatives.values[:, tile.rows].diagonal().fill_(-FAR)
+        everyone, divisor = exponentiate_(tile.negatives.values, 1, sharpness)
+        costs = everyone.sub_(row_dots(tile.positives.values, shares), alpha=sharpness)
+        by_everyone = tile.negatives.values.mul_(valid.div(divisor).mul_(sharpness))
+        return Cost.over(valid, costs, shares.mul_(-sharpness), by_everyone)
 
 
 class NTXentLoss(_TemperedLoss):
@@ -57,12 +75,12 @@ class NTXentLoss(_TemperedLoss):
     def __init__(self, temperature: float = 0.07):
         super().__init__(temperature)
 
-    def cost(self, tile: Tile) -> Mean:
-        sharpness = 1 / self.temperature
-        push = tile.negatives.logsumexp(linear(sharpness))
-        return Mean.over(
-            tile.valid_pairs, softplus(push.sub(tile.positives.values, alpha=sharpness))
-        )
+    def cost(self, tile: Tile) -> Cost:
+        sharpness, counted = 1 / self.temperature, tile.valid_pairs
+        push, by_n = tile.negatives.logsumexp_(sharpness)
+        costs, slopes = softplus(push.sub(tile.positives.values, alpha=sharpness))
+        slopes *= counted
+        return Cost.over(counted, costs, slopes * -sharpness, by_n(slopes.sum(1, keepdim=True)))
 
 
 class MultiSimilarityLoss(PairLoss):
@@ -83,20 +101,26 @@ class MultiSimilarityLoss(PairLoss):
         require_positive(alpha=alpha, beta=beta)
         self.alpha, self.beta, self.base, self.mining_margin = alpha, beta, base, mining_margin
 
-    def cost(self, tile: Tile) -> Mean:
-        pull, push = linear(-self.alpha), linear(self.beta)
+    def cost(self, tile: Tile) -> Cost:
         if self.mining_margin is not None:
-            pull = _past(tile.negatives.largest()[0] + self.mining_margin, -self.alpha)
-            push = _past(tile.positives.smallest()[0] - self.mining_margin, self.beta)
-        pulled = softplus(tile.positives.logsumexp(pull) + self.alpha * self.base)
-        pushed = softplus(tile.negatives.logsumexp(push) - self.beta * self.base)
-        return tile.mean((pulled / self.alpha).add(pushed, alpha=1 / self.beta))
+            _drop_easy_pairs_(tile, self.mining_margin)
+        pull, by_p = tile.positives.logsumexp_(-self.alpha)
+        push, by_n = tile.negatives.logsumexp_(self.beta)
+        pulled, pull_slope = softplus(pull.add_(self.alpha * self.base))
+        pushed, push_slope = softplus(push.sub_(self.beta * self.base))
+        return Cost.over(
+            tile.valid,
+            pulled.div_(self.alpha).add_(pushed, alpha=1 / self.beta),
+            by_p(pull_slope.mul_(tile.valid).div_(self.alpha)),
+            by_n(push_slope.mul_(tile.valid).div_(self.beta)),
+        )
 
 
-def _past(limit: Tensor, slope: float) -> Logit:
-    """slope · s, for the scores past the limit in the slope's direction alone."""
-    edge = limit.clamp(-3, 3) * slope  # an anchor with no hardest pair has a limit of ±FAR
-    return lambda s: (torch.threshold_((s * slope).sub_(edge), 0, -FAR).add_(edge), slope)
+def _drop_easy_pairs_(tile: Tile, margin: float) -> None:
+    s_p, s_n = tile.positives.filled_(FAR), tile.negatives.filled_(-FAR)
+    floor = s_p.amin(1, keepdim=True).clamp_max_(2).sub_(margin)
+    s_p.masked_fill_(s_p >= s_n.amax(1, keepdim=True).add_(margin), FAR)
+    torch.threshold_(s_n.sub_(floor), 0, -FAR).add_(floor)
 
 
 class LiftedStructureLoss(PairLoss):
@@ -111,9 +135,12 @@ class LiftedStructureLoss(PairLoss):
         super().__init__()
         self.pos_margin, self.neg_margin = pos_margin, neg_margin
 
-    def cost(self, tile: Tile) -> Mean:
-        gap = tile.positives.logsumexp(linear(1)) + tile.negatives.logsumexp(linear(-1))
-        return tile.mean((gap + (self.neg_margin - self.pos_margin)).relu())
+    def cost(self, tile: Tile) -> Cost:
+        pull, by_p = tile.positives.logsumexp_(1)
+        push, by_n = tile.negatives.logsumexp_(-1)
+        costs, slope = hinge(pull.add_(push).add_(self.neg_margin - self.pos_margin))
+        slope *= tile.valid
+        return Cost.over(tile.valid, costs, by_p(slope), by_n(slope))
 
 
 class NCALoss(PairLoss):
@@ -129,8 +156,9 @@ class NCALoss(PairLoss):
         require_positive(scale=scale)
         self.scale = scale
 
-    def cost(self, tile: Tile) -> Mean:
-        logit = linear(-self.scale)
-        return tile.mean(
-            softplus(tile.negatives.logsumexp(logit) - tile.positives.logsumexp(logit))
-        )
+    def cost(self, tile: Tile) -> Cost:
+        right, by_p = tile.positives.logsumexp_(-self.scale)
+        wrong, by_n = tile.negatives.logsumexp_(-self.scale)
+        costs, slope = softplus(wrong - right)
+        slope *= tile.valid
+        return Cost.over(tile.valid, costs, by_p(-slope), by_n(slope))

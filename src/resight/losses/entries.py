@@ -1,29 +1,30 @@
-"""Reductions over the rows of a masked score matrix. The pair losses are written in these."""
+"""Reductions over the rows of a masked score matrix. The pair losses are written in these.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+None builds a graph. Each gives its value and its slopes: d value / d entry, 0 where hidden.
+One whose name ends in an underscore overwrites the scores.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 from torch.nn.functional import pad
 
 from resight.losses import numerics
-from resight.losses.numerics import FAR, Logit, exponentiate_, softmax_mean_, with_gradient
+from resight.losses.numerics import FAR, exponentiate_, softmax_mean_
 
+#: Turns an outer derivative for each row into slopes for the entries. Call it once.
+Slopes = Callable[[Tensor], Tensor]
 
-class Curve(NamedTuple):
-    """A function that is flat at 0 far to the left, and its derivative. Both may work in place."""
-
-    value: Callable[[Tensor], Tensor]
-    slope: Callable[[Tensor], Tensor]
+# Up to here, a vectorised pass for each limit beats a binary search for each value.
+_FEW_LIMITS = 8
 
 
 class Entries(NamedTuple):
     """Some entries of each row of `values`: an anchor's positives, say, or its negatives.
 
     `hidden` is a mask of the entries to leave out or, where those are few, their column numbers.
-    Each reduction returns one row for each anchor.
     """
 
     values: Tensor
@@ -34,129 +35,102 @@ class Entries(NamedTuple):
             return like_values.masked_fill_(self.hidden, fill)
         return like_values.scatter_(1, self.hidden, fill)
 
-    def filled(self, fill: float) -> Tensor:
-        """A detached copy of the values, with `fill` where they are hidden."""
-        return self.hide_(self.values.detach().clone(), fill)
+    def filled_(self, fill: float) -> Tensor:
+        """The values, with `fill` where they are hidden. The others stay as they are."""
+        return self.hide_(self.values, fill)
 
     def smallest(self) -> tuple[Tensor, Tensor]:
-        """The value, detached, and the column."""
-        return self.filled(FAR).min(1, keepdim=True)
+        """The value and the column."""
+        return self.filled_(FAR).min(1, keepdim=True)
 
     def largest(self) -> tuple[Tensor, Tensor]:
-        return self.filled(-FAR).max(1, keepdim=True)
+        return self.filled_(-FAR).max(1, keepdim=True)
 
-    def mean(self) -> Tensor:
-        shown = self.hide_(torch.ones_like(self.values), 0)
-        return numerics.row_dots(self.values, shown.div_(shown.sum(1, keepdim=True).clamp_min_(1)))
+    def logsumexp_(self, sharpness: float = 1) -> tuple[Tensor, Slopes]:
+        """LSE[sharpness · value]."""
+        weights = self.filled_(-FAR if sharpness > 0 else FAR)
+        value, divisor = exponentiate_(weights, 1, sharpness)
+        return value, lambda outer: weights.mul_(outer.div(divisor).mul_(sharpness))
 
-    def logsumexp(self, logit: Logit) -> Tensor:
-        logits, slope = logit(self.values.detach())
-        value, divisor = exponentiate_(self.hide_(logits, -FAR), dim=1)
-        return with_gradient(value, self.values, logits.mul_(slope).div_(divisor))
+    def softmax_mean_(self, sharpness: float) -> tuple[Tensor, Slopes]:
+        """The mean of the values, weighted by softmax(sharpness · value)."""
+        masked = self.hide_(self.values.clone(), -FAR if sharpness > 0 else FAR)
+        mean, slopes = softmax_mean_(self.values, masked, sharpness, dim=1)
+        return mean, slopes.mul_
 
-    def softmax_mean(self, sharpness: float) -> Tensor:
-        """The mean of the values, weighted by softmax(sharpness · values)."""
-        values = self.values.detach()
-        logits = self.hide_(values * sharpness, -FAR)
-        mean, slopes = softmax_mean_(values, logits, sharpness, dim=1)
-        return with_gradient(mean, self.values, slopes)
+    def hinge_sum_(self, sign: int, margin: float) -> tuple[Tensor, Tensor]:
+        """Σ relu(sign · (value - margin)) over all rows, and its slopes."""
+        gaps = self.filled_(margin).sub_(margin)
+        gaps = gaps.clamp_min_(0) if sign > 0 else gaps.clamp_max_(0)
+        return gaps.sum().abs_(), gaps.sign_()
 
-    def hinge_sum(self, sign: float, margin: float) -> tuple[Tensor, Tensor]:
-        """Σ relu(sign · (value - margin)), and how many of its terms are above 0."""
-        costs = self.hide_((self.values.detach() - margin).mul_(sign).relu_(), 0)
-        total = costs.sum(1, keepdim=True)
-        count = costs.sign_().sum(1, keepdim=True)
-        return with_gradient(total, self.values, costs.mul_(sign)), count
+    def count_below(self, limits: Tensor) -> tuple[Tensor, Tensor]:
+        """For each limit, the values below it; and for each value, minus the limits above it.
 
-    def shortfall_sum(self, limits: "Entries") -> tuple[Tensor, Tensor]:
-        """Σ relu(limit - value) over every limit and value, and how many terms are above 0.
-
-        The sum is linear in both, weighted by how often each takes part, so counts are enough.
+        These are the slopes of Σ relu(limit - value), found without listing its terms.
         """
-        ordered, order = limits.filled(-FAR).sort(1)
-        slots = _slots(ordered, self.filled(FAR), right=True)
-        below = _slot_sizes(slots, ordered).cumsum(1)[:, :-1]
-        above = slots.to(ordered.dtype).neg_().add_(ordered.shape[1])
-        total = numerics.row_dots(limits.values.gather(1, order), below)
-        return total - numerics.row_dots(self.values, above), below.sum(1, keepdim=True)
-
-    def next_above(self, limits: Tensor) -> tuple[Tensor, Tensor]:
-        """For each limit, the column of the smallest value above it, and whether there is one."""
-        values = self.filled(-FAR)
-        if limits.shape[1] <= _FEW_LIMITS:
-            gaps = (_above_zero_(values - limit).min(1) for limit in limits.split(1, dim=1))
-            gap, columns = (torch.stack(part, dim=1) for part in zip(*gaps, strict=True))
-            return columns, gap < FAR
+        values = self.filled_(FAR)
+        if limits.shape[1] <= 3 * _FEW_LIMITS:
+            below, above, passed = [], torch.zeros_like(values), torch.empty_like(values)
+            for limit in limits.split(1, dim=1):
+                below.append(torch.lt(values, limit, out=passed).sum(1))
+                above -= passed
+            return torch.stack(below, dim=1), above
         ordered, order = limits.sort(1)
-        slots = _slots(ordered, values, right=False)
-        least = pad(torch.full_like(ordered, FAR), (0, 1), value=FAR)
-        least.scatter_reduce_(1, slots, values, "amin")
-        # Slot 0 lies above no limit, so it can take every column that is not its slot's least.
-        slots.mul_(least.gather(1, slots) == values)
-        numbers = torch.arange(values.shape[1], device=values.device).expand_as(slots)
-        holders = torch.zeros_like(least, dtype=torch.long).scatter_(1, slots, numbers)
-        nearest, slot = least.flip(1).cummin(1)
-        back = ordered.shape[1] - 1 - order.argsort(1)
-        return holders.flip(1).gather(1, slot.gather(1, back)), nearest.gather(1, back) < FAR
+        slots = torch.searchsorted(ordered, values, right=True)
+        below_ordered = _slot_sums(slots, values.new_ones(()), limits.shape[1] + 1).cumsum(1)
+        return ordered.scatter_(1, order, below_ordered), slots.to(values.dtype).sub_(
+            limits.shape[1]
+        )
 
-    def curve_sum(self, curve: Curve, pivots: Tensor) -> Tensor:
-        """For each pivot, Σ curve(value - pivot)."""
-        # The view is for torch.compile, which refuses a function that is given one tensor twice.
-        return _CurveSum.apply(self.values, pivots.view_as(pivots), self.filled(-FAR), curve)
+    def next_above(self, limits: Tensor) -> Tensor:
+        """For each limit, the column of the smallest value above it, or else of the largest."""
+        values = self.filled_(-FAR)
+        if limits.shape[1] <= _FEW_LIMITS:
+            # 1 / gap is largest for the nearest value above, and negative for every value below.
+            slabs = (
+                gaps.reciprocal_().nan_to_num_(posinf=-1).max(2)
+                for _, gaps in _gaps(values, limits)
+            )
+            nearness, columns = (torch.cat(part, dim=1) for part in zip(*slabs, strict=True))
+            found = nearness > 0
+        else:
+            columns, found = _next_above_by_slots(values, limits)
+        return torch.where(found, columns, values.max(1, keepdim=True)[1])
 
-    def soft_histogram(self, bins: int, top: float) -> Tensor:
+    def gaps(self, pivots: Tensor, far: float) -> Iterator[tuple[slice, Tensor]]:
+        """value - pivot, as [rows, pivots, values], for a slab of pivots at a time."""
+        return _gaps(self.filled_(far), pivots)
+
+    def soft_histogram_(self, bins: int, top: float) -> tuple[Tensor, Slopes]:
         """Cumulative counts at bins + 1 even steps from 0 to top, each value split between two."""
-        position = self.values * (bins / top)
-        slots = self.hide_(position.detach().nan_to_num().clamp_(0, bins).long(), bins + 1)
-        steps = torch.arange(bins + 1, device=slots.device, dtype=position.dtype)
-        sizes = _slot_sizes(slots, steps)[:, :-1]
-        sums = position.new_zeros(len(slots), bins + 2).scatter_add(1, slots, position)[:, :-1]
-        return sizes.cumsum(1) - (sums - sizes * steps)
+        position = self.hide_(self.values.mul_(bins / top).clamp_(0, bins), bins + 1).nan_to_num_()
+        slots = position.long()
+        sizes = _slot_sums(slots, position.new_ones(()), bins + 2)
+        counts = sizes.cumsum(1).sub_(_slot_sums(slots, position.frac_(), bins + 2))
+        return counts[:, :-1], lambda outer: pad(outer * (-bins / top), (0, 1)).gather(1, slots)
 
 
-# Up to here, a vectorised pass for each limit beats a binary search for each value.
-_FEW_LIMITS = 12
+def _gaps(values: Tensor, pivots: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    step = max(1, numerics.tile_entries(values.device) // values.numel())
+    for first in range(0, pivots.shape[1], step):
+        slab = slice(first, first + step)
+        yield slab, values[:, None] - pivots[:, slab, None]
 
 
-def _above_zero_(gaps: Tensor) -> Tensor:
-    return torch.threshold_(gaps, 0, FAR)
+def _slot_sums(slots: Tensor, amounts: Tensor, count: int) -> Tensor:
+    return amounts.new_zeros(len(slots), count).scatter_add_(1, slots, amounts.expand_as(slots))
 
 
-def _slots(ordered: Tensor, values: Tensor, right: bool) -> Tensor:
-    """How many of a row's ordered limits lie below each of its values (or on it, if `right`)."""
-    if ordered.shape[1] > 2 * _FEW_LIMITS:
-        return torch.searchsorted(ordered, values, right=right)
-    compare = torch.ge if right else torch.gt
-    count, passed = torch.zeros_like(values), torch.empty_like(values)
-    for limit in ordered.split(1, dim=1):
-        count += compare(values, limit, out=passed)
-    return count.long()
-
-
-def _slot_sizes(slots: Tensor, limits: Tensor) -> Tensor:
-    sizes = limits.new_zeros(len(slots), limits.shape[-1] + 1)
-    return sizes.scatter_add_(1, slots, limits.new_ones(()).expand_as(slots))
-
-
-class _CurveSum(Function):
-    """Visits the anchors × pivots × values terms a slab at a time, on the way there and back."""
-
-    @staticmethod
-    def forward(ctx: Any, source: Tensor, pivots: Tensor, values: Tensor, curve: Curve) -> Tensor:
-        ctx.save_for_backward(pivots, values)
-        ctx.curve = curve
-        ctx.slab = max(1, numerics.tile_entries(values.device) // values.numel())
-        slabs = pivots.split(ctx.slab, dim=1)
-        return torch.cat([curve.value(values[:, None] - p[..., None]).sum(2) for p in slabs], 1)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        numerics.refuse_second_derivative()
-        pivots, values = ctx.saved_tensors
-        grad_values, grad_pivots = torch.zeros_like(values), []
-        grad = numerics.flush_tiny(grad)
-        for slab, weights in zip(pivots.split(ctx.slab, 1), grad.split(ctx.slab, 1), strict=True):
-            slopes = ctx.curve.slope(values[:, None] - slab[..., None]).mul_(weights[..., None])
-            grad_values += slopes.sum(1)
-            grad_pivots.append(slopes.sum(2))
-        return grad_values, -torch.cat(grad_pivots, 1), None, None
+def _next_above_by_slots(values: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
+    ordered, order = limits.sort(1)
+    slots = torch.searchsorted(ordered, values)
+    least = values.new_full((len(values), limits.shape[1] + 1), FAR)
+    least.scatter_reduce_(1, slots, values, "amin")
+    # Slot 0 lies above no limit, so it can take every column that is not its slot's least.
+    slots.mul_(least.gather(1, slots) == values)
+    numbers = torch.arange(values.shape[1], device=values.device).expand_as(slots)
+    holders = torch.zeros_like(least, dtype=torch.long).scatter_(1, slots, numbers)
+    nearest, slot = least.flip(1).cummin(1)
+    back = limits.shape[1] - 1 - order.argsort(1)
+    return holders.flip(1).gather(1, slot.gather(1, back)), nearest.gather(1, back) < FAR

@@ -67,7 +67,7 @@ class SoftTripleLoss(CrossEntropyLoss):
         self.scale, self.gamma, self.margin = scale, gamma, margin
 
     def other_logits(self, s: Tensor) -> tuple[Tensor, Tensor]:
-        mean, slopes = softmax_mean_(s, s / self.gamma, 1 / self.gamma, dim=1)
+        mean, slopes = softmax_mean_(s, s.clone(), 1 / self.gamma, dim=1)
         return mean[:, 0].mul_(self.scale), slopes.mul_(self.scale)
 
     def target_logit(self, x: Tensor, own: Tensor) -> Tensor:

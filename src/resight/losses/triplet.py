@@ -1,24 +1,23 @@
 """The triplet loss and its ways of mining."""
 
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from resight.errors import InputError, require_one_of
 from resight.losses.base import PairLoss, Stats, hardest
-from resight.losses.entries import Curve, Entries
-from resight.losses.numerics import nan_if_unsound, no_autocast
-from resight.losses.pairs import Bank, Distance, Mean, Pairs, Tile, distance
+from resight.losses.descent import Cost, Descent, Outcome, Spokes
+from resight.losses.numerics import FAR, hinge, no_autocast, row_dots, softplus, widen
+from resight.losses.pairs import Bank, Distance, Pairs, Tile
 
 Mining = Literal["hard", "semihard", "all", "weighted", "hard-semihard", "easy-positive", "random"]
-
-_SOFTPLUS = Curve(
-    value=lambda gap: softplus(gap.clamp_min_(-40)),
-    slope=lambda gap: torch.threshold_(gap.clamp_min_(-40).sigmoid_(), 1e-15, 0),
-)
+Mined = Sequence[Tensor]  # for each anchor: a positive's column, a negative's, and 1.0 if it counts
+Counted = tuple[
+    Cost, Tensor, Tensor
+]  # with how many triplets are inside the margin, and of how many
 
 
 class TripletLoss(PairLoss):
@@ -58,50 +57,87 @@ class TripletLoss(PairLoss):
             return super().forward(embeddings, labels, bank=bank)
         return self._explicit(embeddings, torch.as_tensor(labels), negatives)
 
-    def compute(self, x: Tensor, labels: Tensor, bank: Bank | None) -> tuple[Tensor, Stats]:
-        pairs = Pairs(x, labels, self.distance, bank)
-        if self.mining in _DENSE:
-            cost, active = pairs.means(lambda tile: _DENSE[self.mining](self, tile))
-        else:
-            cost, active = self._one_for_each_anchor(pairs)
-        return cost.value(), {"valid_anchors": pairs.valid.sum(), "active_share": active.value()}
+    def descend(self, pairs: Pairs, stats: Stats) -> Outcome:
+        if self.mining == "random":
+            return self._one_each(pairs, _draw(pairs), stats)
+        if self.mining in _MINERS:
+            mined = pairs.mine(self.distance, _MINERS[self.mining])
+            return self._one_each(pairs, mined, stats, self.mining == "hard-semihard")
+        count = {"semihard": self._semihard, "weighted": self._weighted, "all": self._all}[
+            self.mining
+        ]
+        descent, tallies = Descent(pairs, self.distance), []
+        for tile in pairs.tiles(self.distance):
+            cost, *tally = count(tile)
+            descent.add(tile, cost)
+            tallies.append(torch.stack(tally))
+        active, triplets = sum(tallies[1:], tallies[0])
+        stats["active_share"] = active / triplets.clamp_min(1)
+        return descent.outcome()
 
-    def _means(self, mask: Tensor, d_ap: Tensor, d_an: Tensor) -> tuple[Mean, Mean]:
-        """The mean cost of the triplets in `mask`, and the share of them inside the margin."""
-        gap = d_ap - d_an
-        cost = Mean.over(mask, softplus(gap) if self.soft else (gap + self.margin).relu())
-        return cost, Mean((mask & (gap > -self.margin)).sum(), cost.size)
+    def _terms(self, counted: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From d_ap - d_an: the total cost, its slopes, and the triplets inside the margin."""
+        costs, inside = hinge(gaps + self.margin)
+        slopes = inside.mul_(counted)
+        if self.soft:
+            costs, slopes = softplus(gaps)
+            slopes *= counted
+        return costs.mul_(counted).sum(), slopes, inside.sum()
 
-    def _one_for_each_anchor(self, pairs: Pairs) -> tuple[Mean, Mean]:
-        mined = _draw(pairs) if self.mining == "random" else pairs.mine(_MINERS[self.mining])
-        positive, negative, found = mined
-        d_ap, d_an = pairs.distances_to(positive), pairs.distances_to(negative)
-        if self.mining != "hard-semihard":
-            return self._means(found, d_ap, d_an)
-        cost, active = self._means(found & (d_an < d_ap + self.margin), d_ap, d_an)
-        return cost, Mean(active.total, pairs.valid.sum())
+    def _one_each(
+        self, pairs: Pairs, mined: Mined, stats: Stats, semihard_only: bool = False
+    ) -> Outcome:
+        """Only the chosen distances have a slope, so the gradient needs no matrix product."""
+        positive, negative, counted = mined
+        spokes = Spokes(pairs, self.distance, positive, negative)
+        gaps = torch.sub(*spokes.lengths)
+        anchors = size = counted.sum().clamp_min_(1)
+        if semihard_only:
+            counted = counted * ((gaps < 0) & (gaps > -self.margin))
+            size = counted.sum().clamp_min_(1)
+        total, slopes, active = self._terms(counted, gaps)
+        stats["active_share"] = active / anchors
+        slopes /= size
+        gradient = (
+            spokes.gradient_(torch.stack([slopes, -slopes])) if pairs.wants_gradient else None
+        )
+        return total / size, gradient
 
-    def _semihard(self, tile: Tile) -> tuple[Mean, Mean]:
-        d_ap = tile.positives.values
-        d_an = tile.negatives.values.gather(1, _beyond_or_farthest(tile, d_ap.detach()))
-        return self._means(tile.valid_pairs, d_ap, d_an)
-
-    def _weighted(self, tile: Tile) -> tuple[Mean, Mean]:
-        return self._means(
-            tile.valid, tile.positives.softmax_mean(1), tile.negatives.softmax_mean(-1)
+    def _semihard(self, tile: Tile) -> Counted:
+        d_ap, counted = tile.positives.values, tile.valid_pairs
+        chosen, d_an = tile.negatives.next_above(d_ap), tile.negatives.values
+        total, slopes, active = self._terms(counted, d_ap - d_an.gather(1, chosen))
+        size = counted.sum()
+        return (
+            Cost(total, size, slopes, d_an.zero_().scatter_add_(1, chosen, -slopes)),
+            active,
+            size,
         )
 
-    def _all(self, tile: Tile) -> tuple[Mean, Mean]:
-        (d_ap, hidden), (d_an, members) = tile.positives, tile.negatives
-        positives = (~hidden).sum(1)
-        triplets = (positives * (d_an.shape[1] - 1 - positives)).sum()
-        total, active = tile.negatives.shortfall_sum(Entries(d_ap + self.margin, hidden))
-        if self.soft:
-            costs = Entries(-d_an, members).curve_sum(_SOFTPLUS, -d_ap)
-            cost = Mean(Mean.over(tile.valid_pairs, costs).total, triplets)
-        else:
-            cost = Mean(total.sum(), active.sum())
-        return cost, Mean(active.sum(), triplets)
+    def _weighted(self, tile: Tile) -> Counted:
+        d_ap, by_p = tile.positives.softmax_mean_(1)
+        d_an, by_n = tile.negatives.softmax_mean_(-1)
+        total, slope, active = self._terms(tile.valid, d_ap - d_an)
+        size = tile.valid.sum()
+        return Cost(total, size, by_p(slope), by_n(-slope)), active, size
+
+    def _all(self, tile: Tile) -> Counted:
+        d_ap, d_an = tile.positives.filled_(-FAR), tile.negatives.values
+        positives = (~tile.positives.hidden).sum(1, dtype=d_ap.dtype)
+        triplets = positives.dot(d_an.shape[1] - 1 - positives)
+        limits = d_ap + self.margin
+        by_p, by_n = tile.negatives.count_below(limits)
+        active = by_p.sum()
+        if not self.soft:
+            total = row_dots(by_p, limits).add_(row_dots(by_n, d_an)).sum()
+            return Cost(total, active, by_p, by_n), active, triplets
+        total, by_n = torch.zeros_like(active), by_n.zero_()
+        for slab, gaps in tile.negatives.gaps(d_ap, FAR):
+            costs, slopes = softplus(gaps.neg_().clamp_min_(-40))
+            total += costs.sum()
+            by_p[:, slab] = slopes.sum(2)
+            by_n -= slopes.sum(1)
+        return Cost(total * triplets.sign(), triplets, by_p, by_n), active, triplets
 
     def _explicit(self, *rows: Tensor) -> Tensor:
         shapes = [list(part.shape) for part in rows]
@@ -109,52 +145,45 @@ class TripletLoss(PairLoss):
             raise InputError(
                 f"Anchors, positives and negatives need one shape [rows, dim]: {shapes}."
             )
-        with no_autocast(rows[0].device):
-            anchors, positives, negatives = map(self.prepared, rows)
-            d_ap = distance(anchors, positives, self.distance)
-            d_an = distance(anchors, negatives, self.distance)
-        every = torch.ones_like(d_ap, dtype=torch.bool)
-        cost, active = self._means(every, d_ap, d_an)
-        stats = {
-            "valid_anchors": cost.size,
-            "active_share": active.value(),
-            "d_ap": Mean.over(every, d_ap.detach()).value(),
-            "d_an": Mean.over(every, d_an.detach()).value(),
-        }
-        self.remember(anchors, every, stats)
-        return nan_if_unsound(cost.value(), d_ap + d_an)
+        x, count = widen(torch.cat(rows)), len(rows[0])
+        if not count:
+            return super().forward(x, [])
+        # One batch of all the rows, in which the anchors alone count.
+        columns = torch.arange(len(x), device=x.device)[:, None]
+        counted = (columns < count).to(x.dtype)
+        mined = (columns + count) % len(x), (columns + 2 * count) % len(x), counted
+        stats = {"valid_anchors": counted.sum().long()}
+        with no_autocast(x.device):
+            pairs = Pairs(x, columns[:, 0], self.normalize)
+            value = pairs.attach(*self._one_each(pairs, mined, stats))
+        lengths = Spokes(pairs, self.distance, *mined[:2]).lengths
+        stats["d_ap"], stats["d_an"] = lengths[:, :count].mean((1, 2))
+        self.remember(x, columns, stats)
+        return value
 
 
-def _beyond_or_farthest(tile: Tile, d_ap: Tensor) -> Tensor:
-    beyond, found = tile.negatives.next_above(d_ap)
-    return torch.where(found, beyond, tile.negatives.largest()[1])
-
-
-def _hard_semihard(tile: Tile) -> tuple[Tensor, Tensor, Tensor]:
+def _hard_semihard(tile: Tile) -> Mined:
     d_ap, positive = tile.positives.largest()
-    negative, found = tile.negatives.next_above(d_ap)
-    return tile.column_of(positive), negative, tile.valid & found
+    return tile.column_of(positive), tile.negatives.next_above(d_ap), tile.valid
 
 
-def _easy_positive(tile: Tile) -> tuple[Tensor, Tensor, Tensor]:
+def _easy_positive(tile: Tile) -> Mined:
     d_ap, positive = tile.positives.smallest()
-    return tile.column_of(positive), _beyond_or_farthest(tile, d_ap), tile.valid
+    return tile.column_of(positive), tile.negatives.next_above(d_ap), tile.valid
 
 
-def _draw(pairs: Pairs) -> list[Tensor]:
+def _draw(pairs: Pairs) -> Mined:
     """A uniform positive and negative for each anchor, from torch's global generator."""
-    order, start, size = pairs.order, pairs.start, pairs.size
-    inside, outside = torch.randint(2**62, (2, len(size), 1), device=size.device)
-    place = order.argsort()[: len(size), None] - start
+    ordered, order = pairs.column_labels.sort(stable=True)
+    labels = pairs.column_labels[: len(pairs.points)].contiguous()
+    start = torch.searchsorted(ordered, labels)
+    size = torch.searchsorted(ordered, labels, right=True) - start
+    inside, outside = torch.randint(2**62, (2, len(size)), device=size.device)
+    place = order.argsort()[: len(size)] - start
     positive = start + (place + 1 + inside % (size - 1).clamp_min(1)) % size
     negative = (start + size + outside % (len(order) - size).clamp_min(1)) % len(order)
-    return [order[positive], order[negative], pairs.valid]
+    mined = order[positive], order[negative], ((size > 1) & (size < len(order))).float()
+    return [part[:, None].to(pairs.points.device, non_blocking=True) for part in mined]
 
 
-# Miners that pick one triplet for each anchor need no graph of the score matrix.
 _MINERS = {"hard": hardest, "hard-semihard": _hard_semihard, "easy-positive": _easy_positive}
-_DENSE = {
-    "semihard": TripletLoss._semihard,
-    "all": TripletLoss._all,
-    "weighted": TripletLoss._weighted,
-}

@@ -1,0 +1,118 @@
+"""From the costs of tiles to a mean and its gradient.
+
+The gradient is worked out with the value, while each tile is at hand. So no score outlives its
+tile, and the backward pass is one multiplication.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from resight.losses.pairs import Distance, Pairs, Score, Tile
+
+Outcome = tuple[Tensor, Tensor | None]  # a value, and its gradient for the points if one is wanted
+
+_SLOPE_OF_PRODUCT = {"similarity": 1, "cosine": -1, "squared": -2, "euclidean": -1}
+
+
+class Cost(NamedTuple):
+    """A tile's part of a mean, total / size, and the total's slopes for the tile's scores."""
+
+    total: Tensor
+    size: Tensor
+    by_positives: Tensor
+    by_negatives: Tensor
+
+    @classmethod
+    def over(
+        cls, counted: Tensor, costs: Tensor, by_positives: Tensor, by_negatives: Tensor
+    ) -> "Cost":
+        """For the terms where `counted` is 1. The slopes must leave out the others already."""
+        return cls(costs.mul_(counted).sum(), counted.sum(), by_positives, by_negatives)
+
+
+class Descent:
+    """`symmetric` promises that (i, j) has the slope of (j, i), which saves a matrix product."""
+
+    def __init__(self, pairs: Pairs, score: Score, symmetric: bool = False):
+        self.pairs, self.score, self.symmetric = pairs, score, symmetric
+        self._sums: tuple[Tensor, Tensor] | None = None
+        self._pull: Tensor | None = None
+
+    def add(self, tile: Tile, cost: Cost) -> None:
+        sums = self._sums
+        self._sums = (sums[0] + cost.total, sums[1] + cost.size) if sums else cost[:2]
+        if not self.pairs.wants_gradient:
+            return
+        slopes = cost.by_negatives.scatter_add_(1, tile.roles.positives, cost.by_positives)
+        if tile.inverse_distances is not None:
+            slopes.mul_(tile.inverse_distances)
+        x, rows, batch = tile.columns, tile.rows, len(self.pairs.points)
+        # A distance pulls along x_j - x_i. For unmoved unit rows, the x_i part is projected out.
+        differences = x is not self.pairs.columns
+        if len(slopes) == len(x):
+            both_ways = slopes.add_(slopes) if self.symmetric else _plus_transpose(slopes)
+            if differences:
+                both_ways.diagonal().sub_(both_ways.sum(1))
+            self._pull = both_ways @ x
+            return
+        if self._pull is None:
+            self._pull = torch.zeros_like(self.pairs.points)
+        if self.symmetric:
+            slopes[:, :batch].mul_(2)
+        else:
+            self._pull.addmm_(slopes[:, :batch].T, x[rows])
+            if differences:
+                self._pull.addcmul_(x[:batch], slopes[:, :batch].sum(0)[:, None], value=-1)
+        if differences:
+            slopes[:, rows].diagonal().sub_(slopes.sum(1))
+        self._pull[rows].addmm_(slopes, x)
+
+    def outcome(self) -> Outcome:
+        assert self._sums
+        total, size = self._sums[0], self._sums[1].clamp_min(1).to(self._sums[0].dtype)
+        if self._pull is None:
+            return total / size, None
+        return total / size, self._pull.div_(size * (1 / _SLOPE_OF_PRODUCT[self.score]))
+
+
+def _plus_transpose(square: Tensor) -> Tensor:
+    # At such a width a column's entries all compete for the same cache lines; a copy goes by blocks.
+    if len(square) % 512 == 0:
+        return square.T.contiguous().add_(square)
+    return square + square.T
+
+
+class Spokes:
+    """Exact distances from each anchor to a few columns of its own choosing."""
+
+    def __init__(self, pairs: Pairs, kind: Distance, *chosen: Tensor):
+        self.pairs, self.kind, self.chosen = pairs, kind, torch.cat(chosen).view(-1)
+        self.ends = pairs.columns.index_select(0, self.chosen).view(-1, *pairs.points.shape)
+        if kind == "cosine":
+            self.lengths = 1 - (self.ends * pairs.points).sum(2, keepdim=True)
+        else:
+            self.lengths = torch.linalg.vector_norm(
+                self.ends.sub_(pairs.points), dim=2, keepdim=True
+            )
+            self.lengths = self.lengths.square_() if kind == "squared" else self.lengths
+
+    def gradient_(self, slopes: Tensor) -> Tensor:
+        """For the points, from slopes shaped as `lengths` is."""
+        points = self.pairs.points
+        if self.kind == "cosine":
+            at_ends, at_anchors = points * -slopes, self.ends.mul_(slopes)
+        else:
+            stretch = (
+                slopes * 2
+                if self.kind == "squared"
+                else (slopes / self.lengths).nan_to_num_(0, 0, 0)
+            )
+            at_ends = at_anchors = self.ends.mul_(stretch)
+        gradient = torch.zeros_like(self.pairs.columns).index_add_(
+            0, self.chosen, at_ends.flatten(0, 1)
+        )[: len(points)]
+        for part in at_anchors:
+            gradient -= part
+        return gradient
