@@ -1,9 +1,12 @@
 """Every loss, forward and backward, beside pytorch-metric-learning and FastReID.
 
 python -m benchmarks.losses [pairs] [shapes] [classes] [memory] [--only circle] [--device cuda]
+
+A cell gives our time, and in brackets how many times as long the others take.
 """
 
 import argparse
+from itertools import cycle
 
 import torch
 
@@ -54,17 +57,27 @@ def build(text, classes, dim, device):
     return loss.to(device)
 
 
-def make_batch(rows, dim, k, device):
+def make_batches(rows, dim, k, device):
+    """Each has new labels: P × K blocks as a sampler makes them, or uneven classes in any order."""
     torch.manual_seed(0)
-    labels = torch.arange(rows) // k if k != "uneven" else (torch.rand(rows) ** 3 * rows / 6).long()
-    x = 0.5 * torch.randn(rows, dim)[labels] + torch.randn(rows, dim)
-    return x.to(device).requires_grad_(), labels.to(device)
+    batches = []
+    for _ in range(2):
+        labels = (
+            (torch.rand(rows) ** 3 * rows / 6).long()
+            if k == "uneven"
+            else torch.randperm(rows // k).repeat_interleave(k)
+        )
+        x = 0.5 * torch.randn(rows, dim)[labels] + torch.randn(rows, dim)
+        batches.append((x.to(device).requires_grad_(), labels.to(device)))
+    return batches
 
 
-def step(loss, x, labels):
+def step(loss, batches):
     parameters = list(loss.parameters()) if isinstance(loss, torch.nn.Module) else []
+    turns = cycle(batches)
 
     def work():
+        x, labels = next(turns)
         loss(x, labels).backward()
         for tensor in (x, *parameters):
             tensor.grad = None
@@ -86,49 +99,52 @@ def pml_can_run(loss, labels):
     return True
 
 
-def time_pair_losses(texts, sizes, device):
-    """Each cell: our time, then how many times as long PML and FastReID take."""
-    print_header("ms (PML, FastReID)", *(f"{rows} × {dim}, K {k}" for rows, dim, k in sizes))
-    for text in texts:
-        cells = []
-        for rows, dim, k in sizes:
-            loss, (x, labels) = build(text, rows, dim, device), make_batch(rows, dim, k, device)
-            peers = {
-                "pml": pml_can_run(loss, labels) and pml_loss(loss),
-                "fastreid": fastreid_loss(loss),
-            }
-            contenders = {
-                name: step(f, x, labels) for name, f in {"ours": loss, **peers}.items() if f
-            }
-            cells.append(cell(interleaved(contenders, seconds=0.5), peers))
-        print_row(text, *cells)
+def time_pair_loss(text, rows, dim, k, device):
+    loss, batches = build(text, rows, dim, device), make_batches(rows, dim, k, device)
+    peers = {
+        "pml": pml_can_run(loss, batches[0][1]) and pml_loss(loss),
+        "fastreid": fastreid_loss(loss),
+    }
+    contenders = {name: step(f, batches) for name, f in {"ours": loss, **peers}.items() if f}
+    return cell(interleaved(contenders, seconds=0.5), peers)
 
 
-def time_class_losses(texts, device):
-    """The floor is the three matrix products that any classifier needs."""
-    print_header(
-        "ms (PML, floor)", *(f"{rows} × {dim}, {c:,} classes" for rows, dim, c in CLASS_SIZES)
-    )
-    for text in texts:
-        cells = []
-        for rows, dim, classes in CLASS_SIZES:
-            loss, (x, _) = build(text, classes, dim, device), make_batch(rows, dim, 4, device)
-            labels = torch.randint(classes, (rows,), device=device)
-            contenders = {"ours": step(loss.eval(), x, labels)}
-            if hasattr(loss, "weight"):
-                contenders["floor"] = three_products(x.detach(), loss.weight.detach())
-            if peer := pml_loss(loss):
-                contenders["pml"] = step(peer.to(device), x, labels)
-            cells.append(cell(interleaved(contenders, seconds=0.5), ["pml", "floor"]))
-        print_row(text, *cells)
+def time_pair_floor(rows, dim, k, device):
+    """A loss that only takes the scores and multiplies them back, through autograd."""
+    batches = make_batches(rows, dim, k, device)
+
+    def products(x, _):
+        points = torch.nn.functional.normalize(x.detach())
+        pull = torch.cat([(block @ points.T) @ points for block in points.split(1024)])
+        return (x * pull).sum()
+
+    return f"{1000 * interleaved({'floor': step(products, batches)})['floor']:.2f}"
+
+
+def time_class_loss(text, rows, dim, classes, device):
+    loss, x = build(text, classes, dim, device), torch.randn(rows, dim, device=device)
+    batches = [(x.requires_grad_(), torch.randint(classes, (rows,), device=device))]
+    contenders = {"ours": step(loss.eval(), batches)}
+    if hasattr(loss, "weight"):
+        contenders["floor"] = three_products(x.detach(), loss.weight.detach())
+    if peer := pml_loss(loss):
+        contenders["pml"] = step(peer.to(device), batches)
+    return cell(interleaved(contenders, seconds=0.5), ["pml", "floor"])
 
 
 def three_products(x, weight):
+    """What any classifier needs: the scores, and the gradients for the rows and the weights."""
+
     def work():
         scores = x @ weight.T
         return (scores @ weight)[0, 0].item(), (scores.T @ x)[0, 0].item()
 
     return work
+
+
+def print_times(timer, texts, sizes, device):
+    for text in texts:
+        print_row(text, *(in_new_process(timer, text, *size, device) for size in sizes))
 
 
 def cell(times, others):
@@ -138,15 +154,15 @@ def cell(times, others):
 
 def peak(text, rows, dim, classes, device, peer):
     """Bytes beyond the weights and their gradient."""
-    loss, (x, labels) = build(text, classes, dim, device), make_batch(rows, dim, 4, device)
+    loss, batches = build(text, classes, dim, device), make_batches(rows, dim, 4, device)
     loss = pml_loss(loss) if peer else loss
     gradient = sum(parameter.nbytes for parameter in loss.parameters())
-    if x.is_cuda:
+    if device != "cpu":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        step(loss, x, labels)()
+        step(loss, batches)()
         return torch.cuda.max_memory_allocated() - before - gradient
-    return extra_bytes(step(loss, x, labels)) - gradient
+    return extra_bytes(step(loss, batches)) - gradient
 
 
 def measure_memory(cases, device):
@@ -164,15 +180,20 @@ def main():
     parser.add_argument("--only", nargs="+", help="losses, as the tables name them")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    wanted = set(options.only or PAIR_LOSSES + CLASS_LOSSES)
+    wanted, device = options.only or PAIR_LOSSES + CLASS_LOSSES, options.device
     print(machine(options.device))
     for table, sizes in {"pairs": PAIR_SIZES, "shapes": SHAPES}.items():
         if table in options.tables:
-            time_pair_losses(
-                [text for text in PAIR_LOSSES if text in wanted], sizes, options.device
+            print_header(
+                "ms (PML, FastReID)", *(f"{rows} × {dim}, K {k}" for rows, dim, k in sizes)
             )
+            print_times(time_pair_loss, filter(wanted.count, PAIR_LOSSES), sizes, device)
+            print_row("floor", *(in_new_process(time_pair_floor, *size, device) for size in sizes))
     if "classes" in options.tables:
-        time_class_losses([text for text in CLASS_LOSSES if text in wanted], options.device)
+        print_header(
+            "ms (PML, floor)", *(f"{rows} × {dim}, {c:,} classes" for rows, dim, c in CLASS_SIZES)
+        )
+        print_times(time_class_loss, filter(wanted.count, CLASS_LOSSES), CLASS_SIZES, device)
     if "memory" in options.tables:
         measure_memory([case for case in MEMORY if case[0] in wanted], options.device)
 

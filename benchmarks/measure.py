@@ -40,8 +40,10 @@ def extra_bytes(work):
 
 
 def in_new_process(function, *arguments):
-    """For memory, which a process keeps and reuses once it has had it."""
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+    """A process reuses memory that it once had, which would let one case speed up the next."""
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.peers"])
+    with ProcessPoolExecutor(1, mp_context=context) as pool:
         return pool.submit(function, *arguments).result()
 
 

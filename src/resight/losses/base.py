@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from resight.errors import InputError
-from resight.losses.descent import Cost, Descent, Outcome, Spokes
+from resight.losses.descent import Cost, Descent, Spokes
 from resight.losses.numerics import no_autocast, widen
-from resight.losses.pairs import Bank, Distance, Pairs, Score, Tile
+from resight.losses.pairs import Bank, Distance, Outcome, Pairs, Score, Tile
 
 if TYPE_CHECKING:
     from resight.losses.weighted import WeightedSum
@@ -55,21 +55,23 @@ class Loss(Summable):
         super().__init__()
         self._last: list[_Batch] = []
 
-    def compute(self, x: Tensor, labels: Tensor, bank: Bank | None) -> tuple[Tensor, Stats]:
-        """The loss on at least one row, and any statistics that it has to hand."""
+    def compute(self, x: Tensor, labels: Tensor, bank: Bank | None) -> Tensor:
+        """The loss on at least one row. It calls `remember`."""
         raise NotImplementedError
 
     def forward(
         self, embeddings: Tensor, labels: Tensor | ArrayLike, *, bank: Bank | None = None
     ) -> Tensor:
         labels, x = checked_labels(embeddings, labels), widen(embeddings)
+        if not len(x):
+            self.remember(x.detach(), labels, {})
+            return x.sum()
         with no_autocast(x.device):
-            value, known = self.compute(x, labels, bank) if len(x) else (x.sum(), {})
-        self.remember(x, labels, known)
-        return value
+            return self.compute(x, labels, bank)
 
     def remember(self, x: Tensor, labels: Tensor, known: Stats) -> None:
-        self._last[:] = [_Batch(x.detach().clone(), labels.clone(), known)]
+        """For `stats`: detached rows that nobody will change, and any figures already to hand."""
+        self._last[:] = [_Batch(x, labels.clone(), known)]
 
     @property
     def stats(self) -> Stats:
@@ -113,12 +115,14 @@ class PairLoss(Loss):
             descent.add(tile, self.cost(tile))
         return descent.outcome()
 
-    def compute(self, x: Tensor, labels: Tensor, bank: Bank | None) -> tuple[Tensor, Stats]:
+    def compute(self, x: Tensor, labels: Tensor, bank: Bank | None) -> Tensor:
         pairs = Pairs(x, labels, self.normalize, bank)
         stats: Stats = {}
         if bank:
-            stats["valid_anchors"] = pairs.labels.roles(slice(0, len(x))).valid.sum().long()
-        return pairs.attach(*self.descend(pairs, stats)), stats
+            stats["valid_anchors"] = pairs.count_valid()
+        outcome = self.descend(pairs, stats)
+        self.remember(pairs.points, labels, stats)
+        return pairs.attach(outcome)
 
 
 def hardest(tile: Tile) -> tuple[Tensor, Tensor, Tensor]:

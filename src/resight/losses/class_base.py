@@ -23,7 +23,7 @@ class ClassLoss(Loss):
     def against_classes(self, x: Tensor, labels: Tensor) -> tuple[Tensor, Stats]:
         raise NotImplementedError
 
-    def compute(self, x: Tensor, labels: Tensor, bank: Bank | None) -> tuple[Tensor, Stats]:
+    def compute(self, x: Tensor, labels: Tensor, bank: Bank | None) -> Tensor:
         if bank:
             raise InputError(
                 "A memory bank serves pair losses: this loss sees every class already."
@@ -34,7 +34,8 @@ class ClassLoss(Loss):
         x = unit(x) if self.normalize else x
         value, stats = self.against_classes(x, labels.to(x.device, non_blocking=True))
         stats["valid_anchors"] = torch.full((), len(x), device=x.device)
-        return nan_if_unsound(value, x.detach()), stats
+        self.remember(x.detach().clone(), labels, stats)
+        return nan_if_unsound(value, x.detach())
 
     def _check_range(self, labels: Tensor) -> None:
         outside = (labels < 0) | (labels >= self.num_classes)

@@ -4,9 +4,9 @@ import torch
 
 from resight.errors import require_positive
 from resight.losses.base import PairLoss, Stats
-from resight.losses.descent import Cost, Descent, Outcome
+from resight.losses.descent import Cost, Descent
 from resight.losses.numerics import FAR, exponentiate_, hinge, row_dots, softplus
-from resight.losses.pairs import Pairs, Tile
+from resight.losses.pairs import Outcome, Pairs, Tile
 
 
 class ContrastiveLoss(PairLoss):
@@ -20,29 +20,27 @@ class ContrastiveLoss(PairLoss):
         self.pos_margin, self.neg_margin = pos_margin, neg_margin
 
     def descend(self, pairs: Pairs, stats: Stats) -> Outcome:
+        if len(pairs.spans) == 1:
+            return self._in_one_product(pairs)
         pull, push = (Descent(pairs, "euclidean", symmetric=True) for _ in range(2))
-        any_valid = []
+        any_valid = pairs.points.new_zeros(())
         for tile in pairs.tiles("euclidean"):
             pulled, by_p = tile.positives.hinge_sum_(1, self.pos_margin)
             pushed, by_n = tile.negatives.hinge_sum_(-1, self.neg_margin)
-            pulling, pushing = by_p.sum(), by_n.sum().abs_()
-            if len(pairs.spans) == 1:
-                # Both sizes are known, so the two means can share a denominator and a product.
-                pushing, gate = pushing.clamp_min_(1), tile.valid.amax()
-                ratio = pushing / pulling.clamp_min_(1)
-                push.add(
-                    tile,
-                    Cost(pushed.addcmul_(pulled, ratio), pushing / gate, by_p.mul_(ratio), by_n),
-                )
-                return push.outcome()
-            pull.add(tile, Cost(pulled, pulling, by_p, torch.zeros_like(by_n)))
-            push.add(tile, Cost(pushed, pushing, torch.zeros_like(by_p), by_n))
-            any_valid.append(tile.valid.amax())
-        gate = torch.stack(any_valid).amax()
-        (near, towards), (far, away) = pull.outcome(), push.outcome()
-        return (near + far) * gate, None if towards is None or away is None else (
-            towards + away
-        ) * gate
+            push.add(tile, Cost(pushed, -by_n.sum(), torch.zeros_like(by_p), by_n))
+            pull.add(tile, Cost(pulled, by_p.sum(), by_p, by_n.zero_()))
+            any_valid.clamp_min_(tile.valid.amax())
+        return pull.outcome().plus(push.outcome()).times(any_valid)
+
+    def _in_one_product(self, pairs: Pairs) -> Outcome:
+        """With a single tile both means' sizes are known, so they can share a denominator."""
+        (tile,), descent = pairs.tiles("euclidean"), Descent(pairs, "euclidean", symmetric=True)
+        pulled, by_p = tile.positives.hinge_sum_(1, self.pos_margin)
+        pushed, by_n = tile.negatives.hinge_sum_(-1, self.neg_margin)
+        size = by_n.sum().neg_().clamp_min(1)
+        ratio = size / by_p.sum().clamp_min(1)
+        descent.add(tile, Cost(pushed.addcmul_(pulled, ratio), size, by_p.mul_(ratio), by_n))
+        return descent.outcome().times(tile.valid.amax())
 
 
 class _TemperedLoss(PairLoss):

@@ -9,9 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from resight.losses.pairs import Distance, Pairs, Score, Tile
-
-Outcome = tuple[Tensor, Tensor | None]  # a value, and its gradient for the points if one is wanted
+from resight.losses.pairs import Distance, Outcome, Pairs, Score, Tile
 
 _SLOPE_OF_PRODUCT = {"similarity": 1, "cosine": -1, "squared": -2, "euclidean": -1}
 
@@ -60,32 +58,32 @@ class Descent:
         if self._pull is None:
             self._pull = torch.zeros_like(self.pairs.points)
         if self.symmetric:
-            slopes[:, :batch].mul_(2)
+            slopes[:, batch:].div_(2)  # a bank's columns are no anchors, so they count once
         else:
             self._pull.addmm_(slopes[:, :batch].T, x[rows])
             if differences:
                 self._pull.addcmul_(x[:batch], slopes[:, :batch].sum(0)[:, None], value=-1)
         if differences:
             slopes[:, rows].diagonal().sub_(slopes.sum(1))
-        self._pull[rows].addmm_(slopes, x)
+        self._pull[rows].addmm_(slopes, x, alpha=1 + self.symmetric)
 
     def outcome(self) -> Outcome:
         assert self._sums
-        total, size = self._sums[0], self._sums[1].clamp_min(1).to(self._sums[0].dtype)
-        if self._pull is None:
-            return total / size, None
-        return total / size, self._pull.div_(size * (1 / _SLOPE_OF_PRODUCT[self.score]))
+        total, size = self._sums
+        share = size.to(total.dtype).clamp_min(1).reciprocal_()
+        slope = _SLOPE_OF_PRODUCT[self.score]
+        return Outcome(total * share, self._pull, share if slope == 1 else share * slope)
 
 
 def _plus_transpose(square: Tensor) -> Tensor:
-    # At such a width a column's entries all compete for the same cache lines; a copy goes by blocks.
+    # At such a width a column's entries compete for the same cache lines; a copy goes by blocks.
     if len(square) % 512 == 0:
         return square.T.contiguous().add_(square)
     return square + square.T
 
 
 class Spokes:
-    """Exact distances from each anchor to a few columns of its own choosing."""
+    """Exact distances from each anchor to two columns of its own choosing."""
 
     def __init__(self, pairs: Pairs, kind: Distance, *chosen: Tensor):
         self.pairs, self.kind, self.chosen = pairs, kind, torch.cat(chosen).view(-1)
@@ -99,20 +97,24 @@ class Spokes:
             self.lengths = self.lengths.square_() if kind == "squared" else self.lengths
 
     def gradient_(self, slopes: Tensor) -> Tensor:
-        """For the points, from slopes shaped as `lengths` is."""
-        points = self.pairs.points
+        """Of Σ slopes · (first length - second length), for the points."""
+        points, columns = self.pairs.points, self.pairs.columns
+        signed = torch.stack([slopes, -slopes])
         if self.kind == "cosine":
-            at_ends, at_anchors = points * -slopes, self.ends.mul_(slopes)
+            at_ends, at_anchors = points * -signed, self.ends.mul_(signed)
         else:
             stretch = (
-                slopes * 2
+                signed * 2
                 if self.kind == "squared"
-                else (slopes / self.lengths).nan_to_num_(0, 0, 0)
+                else (signed / self.lengths).nan_to_num_(0, 0, 0)
             )
             at_ends = at_anchors = self.ends.mul_(stretch)
-        gradient = torch.zeros_like(self.pairs.columns).index_add_(
-            0, self.chosen, at_ends.flatten(0, 1)
-        )[: len(points)]
-        for part in at_anchors:
-            gradient -= part
-        return gradient
+        gradient = torch.add(*at_anchors.unbind()).neg_()
+        if points is columns:
+            return gradient.index_add_(0, self.chosen, at_ends.flatten(0, 1))
+        return (
+            gradient
+            + torch.zeros_like(columns).index_add_(0, self.chosen, at_ends.flatten(0, 1))[
+                : len(points)
+            ]
+        )

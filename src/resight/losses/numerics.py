@@ -24,8 +24,9 @@ def tile_entries(device: torch.device) -> int:
 
 
 def no_autocast(device: torch.device) -> AbstractContextManager[Any]:
-    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
-        return torch.autocast(device.type, enabled=False)
+    kind = device.type
+    if kind != "meta" and torch.is_autocast_enabled(kind):
+        return torch.autocast(kind, enabled=False)
     return nullcontext()
 
 
@@ -72,7 +73,7 @@ def exponentiate_(scores: Tensor, dim: int, sharpness: float = 1) -> tuple[Tenso
 def softmax_mean_(
     scores: Tensor, masked: Tensor, sharpness: float, dim: int
 ) -> tuple[Tensor, Tensor]:
-    """The mean of scores, weighted by softmax(sharpness · masked), and its slopes. Overwrites both."""
+    """The mean of scores, weighted by softmax(sharpness · masked), and its slopes."""
     weights = masked.div_(exponentiate_(masked, dim, sharpness)[1])
     mean = (weights * scores).sum(dim, keepdim=True)
     return mean, weights.addcmul_(weights, scores.sub_(mean), value=sharpness)
@@ -83,9 +84,9 @@ def inverse_norms(x: Tensor) -> Tensor:
     return torch.linalg.vector_norm(x, dim=-1, keepdim=True).reciprocal_().nan_to_num_(posinf=0)
 
 
-def through_unit_(grad: Tensor, units: Tensor, inverse: Tensor) -> Tensor:
-    """Turn a gradient for unit rows into one for the rows that they came from."""
-    return grad.addcmul_(units, row_dots(grad, units), value=-1).mul_(inverse)
+def tangent_(grad: Tensor, units: Tensor) -> Tensor:
+    """Drop the part of a gradient that lies along its unit row, which normalising undoes."""
+    return grad.addcmul_(units, row_dots(grad, units), value=-1)
 
 
 def unit(x: Tensor) -> Tensor:
@@ -93,9 +94,9 @@ def unit(x: Tensor) -> Tensor:
     return _Unit.apply(x)
 
 
-def with_gradient(value: Tensor, source: Tensor, gradient: Tensor) -> Tensor:
-    """Put a scalar on the graph of `source`, given its gradient."""
-    return _WithGradient.apply(value, source, gradient)
+def with_gradient(value: Tensor, source: Tensor, direction: Tensor, factor: Tensor) -> Tensor:
+    """Put a scalar on the graph of `source`, given that its gradient is direction · factor."""
+    return _WithGradient.apply(value, source, direction, factor)
 
 
 def refuse_second_derivative() -> None:
@@ -115,16 +116,20 @@ class _Unit(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         refuse_second_derivative()
-        return through_unit_(grad.clone(), *ctx.saved_tensors)
+        units, inverse = ctx.saved_tensors
+        return tangent_(grad * inverse, units)
 
 
 class _WithGradient(Function):
     @staticmethod
-    def forward(ctx: Any, value: Tensor, source: Tensor, gradient: Tensor) -> Tensor:
-        ctx.save_for_backward(gradient)
+    def forward(
+        ctx: Any, value: Tensor, source: Tensor, direction: Tensor, factor: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(direction, factor)
         return value.clone()  # a view could not be added to in place
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None, None]:
         refuse_second_derivative()
-        return None, ctx.saved_tensors[0] * grad, None
+        direction, factor = ctx.saved_tensors
+        return None, direction * (factor * grad), None, None

@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from resight.losses import numerics
 from resight.losses.entries import Entries
-from resight.losses.roles import Roles, read_labels
+from resight.losses.roles import Roles, cast_roles
 
 Distance = Literal["euclidean", "squared", "cosine"]
 Score = Literal["similarity"] | Distance
@@ -19,6 +20,22 @@ class Bank(NamedTuple):
 
     embeddings: Tensor
     labels: Tensor
+
+
+class Outcome(NamedTuple):
+    """A value and, if one is wanted, its gradient for the points: direction · factor."""
+
+    value: Tensor
+    direction: Tensor | None
+    factor: Tensor
+
+    def times(self, weight: Tensor) -> "Outcome":
+        return Outcome(self.value * weight, self.direction, self.factor * weight)
+
+    def plus(self, other: "Outcome") -> "Outcome":
+        if self.direction is not None and other.direction is not None:
+            self.direction.addcmul_(other.direction, other.factor / self.factor)
+        return self._replace(value=self.value + other.value)
 
 
 class Tile(NamedTuple):
@@ -52,42 +69,64 @@ class Pairs:
         if bank:
             self.columns = torch.cat([self.columns, bank.embeddings.detach().to(x)])
             labels = torch.cat([labels, bank.labels])
-        self.inverse_norms = numerics.inverse_norms(self.columns) if normalize else None
-        if self.inverse_norms is not None:
-            self.columns = self.columns * self.inverse_norms
+        self.norms = torch.linalg.vector_norm(self.columns, dim=1, keepdim=True)
+        self.inverse_norms = self.norms.reciprocal().nan_to_num_(posinf=0) if normalize else None
+        # Either way a copy, which the statistics can read after the caller has moved on.
+        self.columns = (
+            self.columns.clone()
+            if self.inverse_norms is None
+            else self.columns * self.inverse_norms
+        )
         self.points = self.columns[: len(x)] if bank else self.columns
-        self.column_labels, self.labels = labels, read_labels(labels, self.points)
+        self.labels, self.roles = labels, cast_roles(labels, x.device)
         step = max(1, numerics.tile_entries(x.device) // len(labels))
         self.spans = [slice(first, min(first + step, len(x))) for first in range(0, len(x), step)]
 
     def tiles(self, score: Score) -> Iterator[Tile]:
         columns, lengths = self._placed(score)
         for rows in self.spans:
-            inverse = None
-            if lengths is None:
-                scores = columns[rows] @ columns.T
-                scores = 1 - scores if score == "cosine" else scores
-            else:
-                own = lengths[rows]
-                scores = torch.addmm(lengths.T, columns[rows], columns.T, alpha=-2).add_(own)
+            scores, inverse = linear(self._of(columns, rows), columns), None
+            if score == "cosine":
+                scores.neg_().add_(1)
+            elif lengths is not None:
+                own = self._of(lengths, rows)
+                torch.sub(lengths.view(-1), scores, alpha=2, out=scores).add_(own)
                 inverse = _root_(scores, own) if score == "euclidean" else None
-            roles = self.labels.roles(rows)
+            roles = self.roles(rows)
             positives = Entries(scores.gather(1, roles.positives), roles.padding)
             yield Tile(positives, Entries(scores, roles.own_class), roles, rows, columns, inverse)
 
     def mine(self, kind: Distance, choose: Callable[[Tile], Sequence[Tensor]]) -> Sequence[Tensor]:
         """Join what `choose` picks in each tile. Euclidean distances come squared."""
-        picks = [choose(tile) for tile in self.tiles("squared" if kind == "euclidean" else kind)]
-        return picks[0] if len(picks) == 1 else [torch.cat(p) for p in zip(*picks, strict=True)]
+        joined: list[Tensor] = []
+        for tile in self.tiles("squared" if kind == "euclidean" else kind):
+            picks = choose(tile)
+            if len(self.spans) == 1:
+                return picks
+            # Small results left between freed tiles would stop the allocator from reusing those.
+            joined = joined or [pick.new_empty(len(self.points), 1) for pick in picks]
+            for whole, pick in zip(joined, picks, strict=True):
+                whole[tile.rows] = pick
+        return joined
 
-    def attach(self, value: Tensor, gradient: Tensor | None) -> Tensor:
-        """Put a value on the batch's graph, given its gradient for `points`."""
-        value = numerics.nan_if_unsound(value, self.points)
-        if gradient is None:
+    def count_valid(self) -> Tensor:
+        return torch.stack([self.roles(rows).valid.sum() for rows in self.spans]).sum().long()
+
+    def attach(self, outcome: Outcome) -> Tensor:
+        """The value, on the batch's graph."""
+        value, direction, factor = outcome
+        value = numerics.nan_if_unsound(value, self.norms)
+        if direction is None:
             return value
         if self.inverse_norms is not None:
-            numerics.through_unit_(gradient, self.points, self.inverse_norms[: len(gradient)])
-        return numerics.with_gradient(value, self.source, gradient)
+            numerics.tangent_(direction, self.points)
+            factor = factor * self._of(self.inverse_norms, slice(0, len(direction)))
+        return numerics.with_gradient(value, self.source, direction, factor)
+
+    @staticmethod
+    def _of(matrix: Tensor, rows: slice) -> Tensor:
+        """On a small batch even a slice is a measurable share of the time."""
+        return matrix if rows.stop - rows.start == matrix.shape[0] else matrix[rows]
 
     def _placed(self, score: Score) -> tuple[Tensor, Tensor | None]:
         """The vectors to multiply and, for Euclidean scores, their squared lengths."""

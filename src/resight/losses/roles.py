@@ -1,5 +1,7 @@
 """Who is whose positive, worked out from the labels alone."""
 
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ from torch import Tensor
 
 
 class Roles(NamedTuple):
-    """For some anchors, among all the columns. Short rows are padded with the anchor's own column."""
+    """Column numbers for some anchors. Short rows are padded with the anchor's own. Read-only."""
 
     own_class: Tensor  # the anchor and its positives
     positives: Tensor
@@ -16,49 +18,43 @@ class Roles(NamedTuple):
     valid: Tensor  # [anchors, 1]: 1.0 with a positive and a negative, else 0.0
 
 
-class Listed:
-    """For labels that can be read: lists as narrow as the largest class.
+def cast_roles(labels: Tensor, device: torch.device) -> Callable[[slice], Roles]:
+    """From a label for each column, a function that gives the roles for any run of anchors."""
+    if not labels.is_cpu or torch.compiler.is_compiling():
+        return partial(_compared, labels.to(device))
+    values = labels.numpy()
+    order = values.argsort(kind="stable")
+    return _listing(order[values[order].searchsorted(values)].tobytes(), device)
 
-    It is all small integer arrays, on which a NumPy call costs a fraction of a torch call.
+
+def _compared(labels: Tensor, rows: slice) -> Roles:
+    """For labels on an accelerator, which reading would stall: lists as wide as the columns."""
+    columns = torch.arange(len(labels), device=labels.device)
+    same, anchors = labels[rows, None] == labels, columns[rows, None]
+    members, size = torch.where(same, columns, anchors), same.sum(1, keepdim=True)
+    return Roles(members, members, members == anchors, ((size > 1) & (size < len(labels))).float())
+
+
+@lru_cache(maxsize=1)
+def _listing(layout: bytes, device: torch.device) -> Callable[[slice], Roles]:
+    """Lists as narrow as the largest class, from the first column of each column's class.
+
+    P × K batches all have one layout, whatever their labels, so the last answer is kept.
     """
+    leaders = np.frombuffer(layout, np.intp)
+    order, sizes = leaders.argsort(kind="stable"), np.bincount(leaders)
+    # A class is a run of `order`, so its members can be listed without comparing labels.
+    starts, ranks = sizes.cumsum() - sizes, order.argsort()
 
-    def __init__(self, labels: Tensor, like: Tensor):
-        self.like, values = like, labels.numpy()
-        self.order = values.argsort(kind="stable")
-        ordered, anchors = values[self.order], values[: len(like), None]
-        # A class is a run of `order`, so its members can be listed without comparing labels.
-        self.start = ordered.searchsorted(anchors)
-        self.size = ordered.searchsorted(anchors, "right") - self.start
-        self.place = self.order.argsort()[: len(like), None] - self.start
-
-    def roles(self, rows: slice) -> Roles:
-        start, size, place = self.start[rows], self.size[rows], self.place[rows]
+    @lru_cache(maxsize=1)
+    def roles(first: int, stop: int) -> Roles:
+        leader = leaders[first:stop, None]
+        start, size = starts[leader], sizes[leader]
         steps = np.arange(max(2, size.max()))
         padding = steps >= size
-        members = self.order[start + (place + steps * ~padding) % size]
-        valid = ((size > 1) & (size < len(self.order))).astype(np.float32)
-        parts = map(torch.from_numpy, (members, members[:, 1:], padding[:, 1:], valid))
-        if self.like.is_cpu:
-            return Roles(*parts)
-        return Roles(*(part.to(self.like.device, non_blocking=True) for part in parts))
+        members = order[start + (ranks[first:stop, None] - start + steps * ~padding) % size]
+        valid = ((size > 1) & (size < len(order))).astype(np.float32)
+        parts = members, members[:, 1:], padding[:, 1:], valid
+        return Roles(*(torch.from_numpy(part).to(device, non_blocking=True) for part in parts))
 
-
-class Compared:
-    """For labels on an accelerator, which reading would stall: lists as wide as the columns."""
-
-    def __init__(self, labels: Tensor, like: Tensor):
-        self.labels = labels.to(like.device)
-
-    def roles(self, rows: slice) -> Roles:
-        columns = torch.arange(len(self.labels), device=self.labels.device)
-        same, anchors = self.labels[rows, None] == self.labels, columns[rows, None]
-        members, size = torch.where(same, columns, anchors), same.sum(1, keepdim=True)
-        return Roles(
-            members, members, members == anchors, ((size > 1) & (size < len(columns))).float()
-        )
-
-
-def read_labels(labels: Tensor, like: Tensor) -> Listed | Compared:
-    """`labels` has one for each column; the first are those of the anchors, the rows of `like`."""
-    readable = labels.is_cpu and not torch.compiler.is_compiling()
-    return (Listed if readable else Compared)(labels, like)
+    return lambda rows: roles(rows.start, rows.stop)

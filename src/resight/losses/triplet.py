@@ -9,9 +9,9 @@ from torch import Tensor
 
 from resight.errors import InputError, require_one_of
 from resight.losses.base import PairLoss, Stats, hardest
-from resight.losses.descent import Cost, Descent, Outcome, Spokes
+from resight.losses.descent import Cost, Descent, Spokes
 from resight.losses.numerics import FAR, hinge, no_autocast, row_dots, softplus, widen
-from resight.losses.pairs import Bank, Distance, Pairs, Tile
+from resight.losses.pairs import Bank, Distance, Outcome, Pairs, Tile
 
 Mining = Literal["hard", "semihard", "all", "weighted", "hard-semihard", "easy-positive", "random"]
 Mined = Sequence[Tensor]  # for each anchor: a positive's column, a negative's, and 1.0 if it counts
@@ -66,13 +66,14 @@ class TripletLoss(PairLoss):
         count = {"semihard": self._semihard, "weighted": self._weighted, "all": self._all}[
             self.mining
         ]
-        descent, tallies = Descent(pairs, self.distance), []
+        descent = Descent(pairs, self.distance)
+        active: Tensor | int = 0
+        triplets: Tensor | int = 0
         for tile in pairs.tiles(self.distance):
-            cost, *tally = count(tile)
+            cost, inside, among = count(tile)
             descent.add(tile, cost)
-            tallies.append(torch.stack(tally))
-        active, triplets = sum(tallies[1:], tallies[0])
-        stats["active_share"] = active / triplets.clamp_min(1)
+            active, triplets = inside + active, among + triplets
+        stats["active_share"] = active / torch.as_tensor(triplets).clamp_min(1)
         return descent.outcome()
 
     def _terms(self, counted: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -90,18 +91,17 @@ class TripletLoss(PairLoss):
         """Only the chosen distances have a slope, so the gradient needs no matrix product."""
         positive, negative, counted = mined
         spokes = Spokes(pairs, self.distance, positive, negative)
-        gaps = torch.sub(*spokes.lengths)
+        gaps = torch.sub(*spokes.lengths.unbind())
         anchors = size = counted.sum().clamp_min_(1)
         if semihard_only:
             counted = counted * ((gaps < 0) & (gaps > -self.margin))
             size = counted.sum().clamp_min_(1)
         total, slopes, active = self._terms(counted, gaps)
         stats["active_share"] = active / anchors
-        slopes /= size
-        gradient = (
-            spokes.gradient_(torch.stack([slopes, -slopes])) if pairs.wants_gradient else None
+        share = size.to(total.dtype).reciprocal()
+        return Outcome(
+            total * share, spokes.gradient_(slopes) if pairs.wants_gradient else None, share
         )
-        return total / size, gradient
 
     def _semihard(self, tile: Tile) -> Counted:
         d_ap, counted = tile.positives.values, tile.valid_pairs
@@ -155,10 +155,10 @@ class TripletLoss(PairLoss):
         stats = {"valid_anchors": counted.sum().long()}
         with no_autocast(x.device):
             pairs = Pairs(x, columns[:, 0], self.normalize)
-            value = pairs.attach(*self._one_each(pairs, mined, stats))
+            value = pairs.attach(self._one_each(pairs, mined, stats))
         lengths = Spokes(pairs, self.distance, *mined[:2]).lengths
         stats["d_ap"], stats["d_an"] = lengths[:, :count].mean((1, 2))
-        self.remember(x, columns, stats)
+        self.remember(pairs.points, columns, stats)
         return value
 
 
@@ -174,8 +174,8 @@ def _easy_positive(tile: Tile) -> Mined:
 
 def _draw(pairs: Pairs) -> Mined:
     """A uniform positive and negative for each anchor, from torch's global generator."""
-    ordered, order = pairs.column_labels.sort(stable=True)
-    labels = pairs.column_labels[: len(pairs.points)].contiguous()
+    ordered, order = pairs.labels.sort(stable=True)
+    labels = pairs.labels[: len(pairs.points)].contiguous()
     start = torch.searchsorted(ordered, labels)
     size = torch.searchsorted(ordered, labels, right=True) - start
     inside, outside = torch.randint(2**62, (2, len(size)), device=size.device)
