@@ -1,11 +1,11 @@
-"""Every training setting, declared once for flags, files and Python."""
+"""Every setting, declared once for flags, files and Python."""
 
 import json
 import re
 import tomllib
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -70,6 +70,36 @@ class Reading(BaseModel):
     """Score only matches between different cameras, where the data names them."""
     bursts: bool = True
     """Treat near-duplicates, and photos taken within a minute, as one camera's view."""
+
+
+class Embedding(Reading):
+    """How a run's model is applied."""
+
+    flip: bool = False
+    """Average each image's embedding with its mirror image's."""
+    device: str | None = None
+    """A torch device, such as cpu or cuda:1. The default is the accelerator, if any."""
+
+
+class Scoring(Embedding):
+    """What is measured."""
+
+    metric: Literal["cosine", "euclidean"] = "cosine"
+    """How embeddings are compared."""
+    rerank: bool = False
+    """Use k-reciprocal re-ranking, and show it beside the plain scores."""
+    expand: int = Field(default=0, ge=0)
+    """Average each query with this many of its nearest items (query expansion)."""
+    verify: bool = False
+    """Add verification (AUC, EER, TAR at FAR) and open-set identification."""
+    far: list[Annotated[float, Field(ge=0, lt=1)]] | None = None
+    """A false-accept rate for --verify, such as 0.001. It can be repeated."""
+    knn: int | None = Field(default=None, ge=1)
+    """Add the accuracy of a vote among this many neighbours."""
+    one_shot: int | None = Field(default=None, ge=2)
+    """Add one-shot accuracy among this many identities."""
+    by: Literal["camera", "identity", "query"] | None = None
+    """Break the ranking scores down."""
 
 
 class Config(Reading):

@@ -124,8 +124,8 @@ def test_vectors_keep_their_labels_as_given(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"a": np.eye(2)}, "no vectors"),
-        ({"vectors": np.eye(2)}, "no labels"),
+        ({"a": np.eye(2)}, "holds a. Name the arrays"),
+        ({"vectors": np.eye(2)}, "no array named labels"),
         ({"vectors": np.eye(2), "features": np.eye(2)}, "keep one"),
         ({"vectors": np.eye(2), "labels": [1]}, "2 vectors, but labels"),
         ({"vectors": np.eye(2), "labels": [1, np.nan]}, "Row 1 of labels is missing"),

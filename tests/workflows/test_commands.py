@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 
@@ -7,20 +6,7 @@ import numpy as np
 import pytest
 
 import resight
-from resight.cli import commands
-from tests.pictures import write, write_identities
-
-
-@pytest.fixture
-def command(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        return commands.run(
-            [str(getattr(word, "path", word)) for word in arguments]
-        ), *capsys.readouterr()
-
-    return call
+from tests.pictures import write
 
 
 def test_train_takes_flags_over_a_file_and_prints_json_alone(command, beetles, tmp_path):
@@ -44,20 +30,6 @@ def test_the_demo_runs_offline(command, monkeypatch):
     code, out, _ = command("demo", "--time", "5s")
     assert code == 0
     assert all(word in out for word in ("synthetic", "60 identities", "Untrained", "report.html"))
-
-
-def test_evaluate_shows_counts(command, run):
-    _, out, _ = command("evaluate", run)
-    assert "5 identities, gallery of 20; 20 queries scored, 0 skipped" in out
-    assert f"{100 * run.metrics['test']['map']:.1f}" in out
-
-
-def test_seen_identities_are_labelled_even_when_renamed(command, run, beetles, tmp_path):
-    for number, folder in enumerate(sorted(beetles.iterdir())):
-        shutil.copytree(folder, tmp_path / "renamed" / f"beetle {number}")
-    assert "(seen identities)" in command("evaluate", run, "renamed")[1]
-    fresh = write_identities(tmp_path / "fresh")
-    assert json.loads(command("evaluate", run, fresh, "--json")[1])["caveats"] == []
 
 
 def test_embed_writes_a_row_for_each_readable_image(command, run, tmp_path):

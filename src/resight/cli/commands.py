@@ -10,7 +10,7 @@ import resight
 from resight import cli
 from resight.cli import output
 from resight.cli.progress import listening
-from resight.config import Config, Reading, explain
+from resight.config import Config, Embedding, Reading, Scoring, explain
 from resight.errors import InputError
 
 app = App(
@@ -22,8 +22,6 @@ app = App(
 
 Switch = Annotated[bool, Parameter(negative="", show_default=False)]
 Json = Annotated[Switch, Parameter(help="Print the results as JSON. Progress goes to stderr.")]
-Device = Annotated[str | None, Parameter(help=Config.model_fields["device"].description)]
-ReadingFlags = Annotated[Reading | None, Parameter(name="*", group="Reading DATA")]
 
 
 @app.command(sort_key=0)
@@ -80,21 +78,20 @@ def evaluate(
     data: Path | None = None,
     /,
     *,
-    device: Device = None,
     json: Json = False,
-    reading: ReadingFlags = None,
+    options: Annotated[
+        Scoring | None, Parameter(name="*", group="Options", negative_iterable="")
+    ] = None,
 ) -> None:
-    """Score a run's model on its own test identities, or on other data.
+    """Score a run's model on its own test identities or on other data, or saved embeddings.
 
     Args:
-        run: A run folder.
+        run: A run folder, or an .npz file of embeddings and labels.
         data: Other data. Its test part is scored, or all of it if it is not split.
     """
     with listening() as listener:
-        evaluation = resight.evaluate_run(
-            run, data, device=device, on_event=listener, **_given(reading)
-        )
-    output.show_evaluation(evaluation.summary(), json)
+        evaluation = resight.evaluate_run(run, data, on_event=listener, **_given(options))
+    output.show_evaluation(evaluation.summary(), options or Scoring(), json)
 
 
 @app.command(sort_key=3)
@@ -105,9 +102,8 @@ def embed(
     *,
     out: Path,
     overwrite: Switch = False,
-    device: Device = None,
     json: Json = False,
-    reading: ReadingFlags = None,
+    options: Annotated[Embedding | None, Parameter(name="*", group="Options")] = None,
 ) -> None:
     """Write the embeddings of a folder of images, labelled or not.
 
@@ -119,7 +115,7 @@ def embed(
     """
     with listening() as listener:
         embedded = resight.embed(
-            run, data, out, overwrite=overwrite, device=device, on_event=listener, **_given(reading)
+            run, data, out, overwrite=overwrite, on_event=listener, **_given(options)
         )
     output.show_embedded(out, len(embedded.vectors), embedded.vectors.shape[1], json)
 

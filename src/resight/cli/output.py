@@ -2,12 +2,16 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
+from rich.text import Text
+
+from resight.config import Scoring
 
 if TYPE_CHECKING:
     from resight.runs import Run
@@ -22,6 +26,7 @@ _RATES = {
     "minp": "mINP",
     "map_at_r": "MAP@R",
 }
+_FURTHER_RATES = {"r_precision": "R-precision", "mrr": "MRR", "map_trapezoid": "mAP, trapezoid"}
 
 
 def console(stderr: bool = False) -> Console:
@@ -44,15 +49,44 @@ def show_run(run: "Run", as_json: bool) -> None:
         return _show_json({"run": str(run.path), "report": str(run.report), **metrics})
     title = printable(f"Test scores on {run.samples.source.name}")
     _show_scores(
-        title, {"Trained": metrics["test"], "Untrained": metrics["untrained"]}, metrics["caveats"]
+        title,
+        {"Trained": metrics["test"], "Untrained": metrics["untrained"]},
+        metrics["caveats"],
+        _RATES,
     )
     return console().print(printable(f"Run: {run.path}\nReport: {run.report}"))
 
 
-def show_evaluation(summary: Summary, as_json: bool) -> None:
+def show_evaluation(summary: Summary, asked: Scoring, as_json: bool) -> None:
     if as_json:
         return _show_json(summary)
-    return _show_scores("Scores", {"Model": summary}, summary["caveats"])
+    columns = {"Plain": summary}
+    if "plain" in summary:
+        steps = ["expanded"] * bool(asked.expand) + ["re-ranked"] * asked.rerank
+        columns = {"Plain": summary["plain"], ", ".join(steps).capitalize(): summary}
+    _show_scores("Scores", columns, summary["caveats"], _RATES | _FURTHER_RATES)
+    if asked.knn:
+        console().print(f"{asked.knn}-nearest-neighbour accuracy: {summary['knn_accuracy']:.1%}")
+    if asked.one_shot:
+        console().print(f"{asked.one_shot}-way one-shot accuracy: {summary['one_shot']:.1%}")
+    if pairs := summary.get("verification"):
+        console().print(
+            f"Verification on {pairs['same_pairs']:,} same and "
+            f"{pairs['different_pairs']:,} different pairs: "
+            f"AUC {pairs['auc']:.2%}, EER {pairs['eer']:.2%}"
+        )
+        _show_points(pairs["tar_at_far"], "FAR", "TAR", "too few pairs")
+        console().print(
+            f"Open-set identification, with {summary['open_set']['strangers']:,} strangers"
+        )
+        _show_points(summary["open_set"]["dir_at_fpir"], "FPIR", "Found", "too few strangers")
+    if rows := summary.get("breakdown"):
+        cells = (
+            [f"{100 * v:.1f}" if k in ("map", "ap", "rank1") else v for k, v in row.items()]
+            for row in rows
+        )
+        _show_table([_RATES.get(key, key.replace("_", " ")) for key in rows[0]], cells)
+    return None
 
 
 def show_embedded(out: Path, rows: int, dim: int, as_json: bool) -> None:
@@ -65,17 +99,37 @@ def _show_json(content: Summary) -> None:
     print(json.dumps(content, indent=2))
 
 
-def _show_scores(title: str, columns: dict[str, Summary], caveats: list[str]) -> None:
+def _show_scores(
+    title: str, columns: dict[str, Summary], caveats: list[str], rates: dict[str, str]
+) -> None:
     first, out = next(iter(columns.values())), console()
     out.print(f"\n{title}" + "".join(f" ({caveat})" for caveat in caveats), style="bold")
     out.print(
         f"{first['identities']:,} identities, gallery of {first['gallery_size']:,}; "
         f"{first['scored']:,} queries scored, {first['skipped']:,} skipped"
     )
-    table = Table("% (95% interval)", *columns, box=box.SIMPLE_HEAD)
-    for key, name in _RATES.items():
-        table.add_row(name, *(_rate(scores, key) for scores in columns.values()))
-    out.print(table)
+    rows = (
+        [name, *(_rate(scores, key) for scores in columns.values())] for key, name in rates.items()
+    )
+    _show_table(["% (95% interval)", *columns], rows)
+
+
+def _show_points(points: list[Summary], rate: str, accepted: str, shortage: str) -> None:
+    rows = (
+        [
+            f"{100 * p['rate']:g}%",
+            *([f"{p['accepted']:.1%}", f"{p['threshold']:.4g}"] if p["supported"] else [shortage]),
+        ]
+        for p in points
+    )
+    _show_table([rate, accepted, "Threshold"], rows)
+
+
+def _show_table(header: list[str], rows: Iterable[list[Any]]) -> None:
+    table = Table(*(Column(title, overflow="fold") for title in header), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console().print(table)
 
 
 def _rate(scores: Summary, key: str) -> str:

@@ -6,11 +6,10 @@ from collections import Counter
 from statistics import median
 
 from resight.data.walk import Parts
-from resight.errors import InputError, some_of
+from resight.errors import some_of
 
 # Market-1501 and its look-alikes: 0002_c1s1_000451_03.jpg is identity 0002, seen by camera 1.
 _MARKET_NAME = re.compile(r"(-1|\d+)_c(\d+)(s\d+)?[_.]")
-JUNK = "-1"
 
 # Sub-folders with names like these are views of one individual, however many there are.
 _OCCASION = re.compile(
@@ -27,7 +26,7 @@ def camera_of(name: str) -> int | None:
     return int(match[2]) if match else None
 
 
-def named_identities(files: list[Parts]) -> list[str | None] | None:
+def named_identities(files: list[Parts]) -> list[str] | None:
     """From the file names, if they all lie in one folder and are named as Market-1501's are."""
     matches = [_MARKET_NAME.match(parts[-1]) for parts in files]
     if len({parts[:-1] for parts in files}) > 1 or not all(matches):
@@ -36,29 +35,28 @@ def named_identities(files: list[Parts]) -> list[str | None] | None:
     return [f"0000/{m.string}" if m[1] == "0000" and m[3] else m[1] for m in matches if m]
 
 
-def folder_identities(files: list[Parts], depth: int | None) -> list[str | None]:
-    """The folder, cut to `depth` levels. None for a file that lies in no folder."""
+def folder_identities(files: list[Parts], depth: int | None) -> list[str]:
+    """The folder, cut to `depth` levels. Empty for a file that lies in no folder."""
     names = {
         folder: unicodedata.normalize("NFC", "/".join(folder[:depth]))
         for folder in {parts[:-1] for parts in files}
-        if folder
     }
-    return [names.get(parts[:-1]) for parts in files]
+    return [names[parts[:-1]] for parts in files]
 
 
-def require_one_reading(files: list[Parts]) -> None:
-    """Stop if the deepest folders could as well be views of an individual as individuals."""
+def rival_readings(files: list[Parts]) -> str:
+    """A line for each, if the deepest folders could be individuals or views of them."""
     folders = sorted({parts[:-1] for parts in files} - {()})
     parents = Counter(folder[:-1] for folder in folders)
     if len(parents) < 2:
-        return
+        return ""
     depths = {len(folder) for folder in folders}
     if len(depths) == 1 and max(parents.values()) == 1:
-        return  # as in zebra1/photos/: both readings group the files alike
+        return ""  # as in zebra1/photos/: both readings group the files alike
     occasions = sum(bool(_OCCASION.fullmatch(folder[-1])) for folder in folders)
     crowded = median(parents.values()) >= _MANY_SUBFOLDERS
     if len(depths) == 1 and crowded and occasions < len(folders) / 4:
-        return
+        return ""
     readings = []
     for depth in range(1, max(depths) + 1):
         names = sorted({"/".join(folder[:depth]) for folder in folders})
@@ -66,7 +64,4 @@ def require_one_reading(files: list[Parts]) -> None:
             readings.append(
                 f"  --identity-depth {depth}: {len(names):,} identities ({some_of(names, 3)})"
             )
-    raise InputError(
-        "These folders can be read in more than one way. Say how many levels name an identity:\n"
-        + "\n".join(readings)
-    )
+    return "\n".join(readings)

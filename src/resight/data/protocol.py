@@ -11,6 +11,9 @@ from resight.events import Listener, Note
 from resight.labels import Codebook
 from resight.metrics.inputs import Protocol
 
+#: With fewer identities than this there is no non-match, and any model scores 100%.
+FEWEST = 2
+
 SEEN = "seen identities"
 SAME_BURST = "matches from one burst"
 
@@ -45,6 +48,8 @@ class Trial:
         }
 
     def check(self, name: str) -> None:
+        if self.samples.identities < FEWEST:
+            raise InputError(f"Cannot score the {name}: with one identity, every answer is right.")
         try:
             Protocol.of(**self.arguments()).require_matches()
         except InputError as error:
@@ -52,10 +57,10 @@ class Trial:
             raise InputError(f"Cannot score the {name}. {str(error)[:-1]}{flag}.") from None
 
 
-def scored_rows(samples: Samples) -> np.ndarray:
+def scored_part(samples: Samples) -> Samples:
     """The test part of data that has one, and otherwise all of it."""
     rows = samples.rows_in(*SCORED)
-    return rows if len(rows) else np.arange(len(samples))
+    return samples[rows] if 0 < len(rows) < len(samples) else samples
 
 
 def matchable(samples: Samples) -> np.ndarray:

@@ -17,15 +17,38 @@ def read(
 ) -> Samples:
     path = Path(data).expanduser().absolute()
     if path.is_dir():
-        samples = read_folder(path, reading, emit, need_labels)
+        samples = read_folder(path, reading.identity_depth, emit, need_labels)
     elif not path.exists():
         raise InputError(f"There is nothing at {data}.")
     elif path.suffix.lower() == ".npz":
         samples = read_vectors(path, need_labels)
     else:
         raise InputError(f"{data} is neither a folder of images nor an .npz file of vectors.")
+    if need_labels:
+        samples = _labelled(samples, emit)
     if not reading.cameras:
         samples = replace(samples, cameras=None)
+    if not reading.bursts:
+        samples = replace(samples, encounters=None)
     if need_labels:
         emit(Note(f"Found {samples.describe()}: {some_of(dict.fromkeys(samples.labels), 3)}."))
     return samples
+
+
+def _labelled(samples: Samples, emit: Listener) -> Samples:
+    blank = samples.labels == ""
+    if blank.all():
+        fix = (
+            "give them labels"
+            if samples.vectors is not None
+            else "put each identity's in a sub-folder"
+        )
+        raise InputError(f"Nothing says whose the samples in {samples.source} are: {fix}.")
+    if blank.any():
+        names = some_of(samples.paths[blank])
+        emit(Note(f"Left out {blank.sum():,} samples of no identity: {names}.", warning=True))
+    # Only beside cameras, as in Market-1501: elsewhere -1 may be a class like any other.
+    junk = ((samples.labels == -1) | (samples.labels == "-1")) & (samples.cameras is not None)
+    if junk.any():
+        emit(Note(f"Dropped {junk.sum():,} junk samples (identity -1)."))
+    return samples[~(blank | junk)] if (blank | junk).any() else samples

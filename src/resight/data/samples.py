@@ -10,6 +10,7 @@ import numpy as np
 from resight.labels import Codebook
 
 TRAIN, VALIDATION, TEST, QUERY, GALLERY = "train", "validation", "test", "query", "gallery"
+UNUSED = "unused"
 SCORED = (TEST, QUERY, GALLERY)
 
 #: What people call each split, as a folder or in a column.
@@ -17,8 +18,9 @@ SPLIT_NAMES = {
     **dict.fromkeys(["train", "training", "bounding_box_train"], TRAIN),
     **dict.fromkeys(["validation", "valid", "val"], VALIDATION),
     **dict.fromkeys(["test", "testing"], TEST),
-    **dict.fromkeys(["query"], QUERY),
+    QUERY: QUERY,
     **dict.fromkeys(["gallery", "bounding_box_test"], GALLERY),
+    UNUSED: UNUSED,
 }
 
 

@@ -6,13 +6,10 @@ import numpy as np
 
 from resight.config import Config
 from resight.data import likeness
-from resight.data.protocol import Trial, matchable
+from resight.data.protocol import FEWEST, Trial, matchable
 from resight.data.samples import GALLERY, QUERY, SCORED, TEST, TRAIN, VALIDATION, Samples, column
 from resight.errors import InputError
 from resight.labels import Groups
-
-#: With fewer identities than this there is no non-match, and any model scores 100%.
-FEWEST = 2
 
 
 def split(samples: Samples, config: Config) -> Samples:

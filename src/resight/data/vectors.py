@@ -1,79 +1,104 @@
-"""Vectors and their labels in an .npz file."""
+"""Vectors and their labels in an .npz file, under the names that we and other toolkits use."""
 
+import re
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
-from resight.data.samples import SPLIT_NAMES, Samples, column
-from resight.errors import InputError, require_one_of, some_of
+from resight.data.samples import GALLERY, QUERY, SPLIT_NAMES, Samples, column
+from resight.errors import InputError, require_one_of
 from resight.files import replacing
 from resight.labels import Codebook
-from resight.metrics.inputs import as_rows
+from resight.metrics.inputs import as_rows, as_sides
 
-_NAMES = {
-    "vectors": ["vectors", "embeddings", "features", "feats", "feat", "x"],
-    "labels": ["labels", "label", "ids", "pids", "y"],
-    "cameras": ["cameras", "camera", "camids", "cams"],
-    "splits": ["splits", "split"],
-    "paths": ["paths", "path"],
-    "encounters": ["encounters"],
+_COLUMNS = {
+    "vectors": "vectors?|embeddings?|embs?|features?|feats?|f|x|",
+    "labels": "labels?|p?ids?|y",
+    "cameras": "cameras?|cam(_?id)?s?",
+    "splits": "splits?",
+    "paths": "paths?",
+    "encounters": "encounters?",
+    "num_query": "num_query",
 }
+_SIDES = {"": "", QUERY: "(query|q)_?", GALLERY: "(gallery|g)_?"}
+
+Arrays = dict[str, np.ndarray]
 
 
 def read_vectors(path: Path, need_labels: bool = True) -> Samples:
-    found = _arrays(path)
-    for needed in ("vectors", "labels")[: 1 + need_labels]:
-        if needed not in found:
+    sides = _arrays(path)
+    parts = [_table(found, side, path, need_labels) for side, found in sides.items()]
+    if len(parts) == 2:
+        if differing := parts[0].keys() ^ parts[1].keys():
             raise InputError(
-                f"{path} has no {needed}: name the array {' or '.join(_NAMES[needed])}."
+                f"{path} has {differing.pop()} for the query or the gallery, but not both."
             )
-    vectors = as_rows(found.pop("vectors"), f"file {path}")
-    columns = {name: _column(values, name, len(vectors), path) for name, values in found.items()}
-    if "splits" in columns:
-        given = [str(split).strip().lower() for split in columns["splits"]]
-        for split in set(given):
-            require_one_of("split", split, SPLIT_NAMES)
-        columns["splits"] = column(SPLIT_NAMES[split] for split in given)
-    columns.setdefault("paths", column(f"row {row}" for row in range(len(vectors))))
-    columns.setdefault("labels", column([""] * len(vectors)))
-    return Samples(source=path, vectors=vectors, **columns)
+        as_sides(parts[0]["vectors"], parts[1]["vectors"])
+        parts = [{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}]
+    return Samples(source=path, **parts[0])
 
 
 def write_vectors(path: Path, vectors: np.ndarray, samples: Samples) -> None:
     """An .npz that `read_vectors` takes back, and that loads without pickle."""
-    columns = {
-        name: np.array(v.tolist())
-        for name, v in samples.columns().items()
-        if name in _NAMES and name != "vectors"
-    }
+    names = (_COLUMNS.keys() - {"vectors"}) & samples.columns().keys()
+    columns = {name: np.array(getattr(samples, name).tolist()) for name in sorted(names)}
     with replacing(path) as file:
         np.savez(file, vectors=vectors, allow_pickle=False, **columns)
 
 
-def _arrays(path: Path) -> dict[str, np.ndarray]:
+def _arrays(path: Path) -> dict[str, Arrays]:
+    """By side: one nameless, or a query and a gallery."""
     try:
         archive = np.load(path)
-        keys = {key.lower(): key for key in archive.files}
+        keys = archive.files
     except (BadZipFile, EOFError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is not an .npz file, such as numpy.savez writes.") from error
-    found = {}
+    sides: dict[str, Arrays] = {}
     with archive:
-        for name, spellings in _NAMES.items():
-            present = [keys[spelling] for spelling in spellings if spelling in keys]
-            if len(present) > 1:
-                raise InputError(
-                    f"In {path}, any of {some_of(present)} could be the {name}: keep one."
-                )
-            try:
-                if present:
-                    found[name] = archive[present[0]]
-            except (BadZipFile, ValueError) as error:
-                raise InputError(
-                    f"The array {present[0]} in {path} is damaged or holds Python objects, "
-                    "which are unsafe to load. Save text with .astype(str)."
-                ) from error
-    return found
+        for side, prefix in _SIDES.items():
+            for name, pattern in _COLUMNS.items():
+                present = [key for key in keys if re.fullmatch(f"{prefix}({pattern})", key.lower())]
+                if len(present) > 1:
+                    raise InputError(
+                        f"In {path}, {' or '.join(present)} could be the {name}: keep one."
+                    )
+                try:
+                    for key in present:
+                        sides.setdefault(side, {})[name] = archive[key]
+                except (BadZipFile, ValueError) as error:
+                    raise InputError(
+                        f"The array {present[0]} in {path} is damaged or holds Python objects, "
+                        "which are unsafe to load. Save text with .astype(str)."
+                    ) from error
+    if list(sides) not in ([""], [QUERY, GALLERY]):
+        raise InputError(
+            f"{path} holds {', '.join(keys) or 'nothing'}. Name the arrays vectors and labels, "
+            "or else query, query_ids, gallery and gallery_ids."
+        )
+    return sides
+
+
+def _table(found: Arrays, side: str, path: Path, need_labels: bool) -> Arrays:
+    for needed in ("vectors", "labels")[: 1 + need_labels]:
+        if needed not in found:
+            raise InputError(f"{path} has no array named {'_'.join(filter(None, [side, needed]))}.")
+    vectors = as_rows(found.pop("vectors"), f"{side or 'array of vectors'} in {path}")
+    rows = range(len(vectors))
+    if "num_query" in found:
+        queries = found.pop("num_query").ravel()[0]
+        found["splits"] = np.where(np.array(rows) < queries, QUERY, GALLERY)
+    elif side:
+        found["splits"] = np.full(len(rows), side)
+    table = {name: _column(values, name, len(rows), path) for name, values in found.items()}
+    if "splits" in table:
+        given = [str(split).strip().lower() for split in table["splits"]]
+        for split in set(given):
+            require_one_of("split", split, SPLIT_NAMES)
+        table["splits"] = column(SPLIT_NAMES[split] for split in given)
+    if "paths" not in table:
+        table["paths"] = column(f"{side or 'row'} {row}" for row in rows)
+    return {"vectors": vectors, "labels": column([""] * len(rows)), **table}
 
 
 def _column(values: np.ndarray, name: str, rows: int, path: Path) -> np.ndarray:

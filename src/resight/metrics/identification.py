@@ -10,9 +10,10 @@ import numpy as np
 from resight.errors import InputError, require_positive
 from resight.labels import Codebook, Groups
 from resight.metrics.inputs import Labels, Vectors, device_of, labelled_sides
-from resight.metrics.scorer import Metric, Scorer
+from resight.metrics.scorer import Best, Metric, Scorer
 from resight.metrics.verification import OperatingPoint, errors_allowed
 
+FPIRS = (0.1, 0.01)
 _OWN = -1
 
 
@@ -32,8 +33,6 @@ def knn_accuracy(
 
     A tied vote goes to the identity with the nearest item. Queries with no match are skipped.
     """
-    from resight.metrics.kernels import best_columns
-
     require_positive(k=k)
     queries, items, protocol = labelled_sides(
         query, query_ids, gallery, gallery_ids, query_cameras, gallery_cameras
@@ -45,15 +44,16 @@ def knn_accuracy(
             own, matches = protocol.relatives(row)
             marks = np.sort(values[matches])[-k:]
             values[own] = -np.inf
-            (rivals,) = best_columns(values[None], min(k, len(items)))
-            rivals = rivals[rivals >= 0]
+            best = Best(1, min(k, len(items)))
+            best.merge(0, values[None])
+            rivals = best.columns[best.columns >= 0]
             voters = np.append(protocol.gallery_ids[rivals], np.full(len(marks), _OWN))
             # Rivals stand first and the sort is stable, so a tie goes against the model.
             nearest = np.argsort(-np.append(values[rivals], marks), kind="stable")[:k]
             right += bool(len(marks)) and Counter(voters[nearest]).most_common(1)[0][0] == _OWN
         return right
 
-    right = Scorer(queries, items, metric, device or device_of(query)).map(count_right)
+    right = Scorer(queries, items, metric, device or device_of(query)).map_rows(count_right)
     return float(sum(right) / np.count_nonzero(protocol.match_counts()))
 
 
@@ -78,7 +78,7 @@ def open_set(
     gallery_cameras: Labels | None = None,
     metric: Metric = "cosine",
     *,
-    fpirs: Sequence[float] = (0.1, 0.01),
+    fpirs: Sequence[float] = FPIRS,
     all_as_strangers: bool = False,
     device: Any = None,
 ) -> OpenSet:
@@ -100,7 +100,7 @@ def open_set(
         return np.stack([right, scores.max(1)])
 
     scorer = Scorer(queries, items, metric, device or device_of(query))
-    right, wrong = np.hstack(scorer.map(bests))
+    right, wrong = np.hstack(scorer.map_rows(bests))
     absent = protocol.members.sizes[protocol.query_ids] == protocol.leave_one_out
     strangers = np.sort(wrong if all_as_strangers or not absent.any() else wrong[absent])[::-1]
     if np.isinf(strangers).any():

@@ -92,9 +92,23 @@ class Protocol:
     def relatives(self, query: int) -> tuple[np.ndarray, np.ndarray]:
         """The gallery items of a query's identity, and those of them that count as matches."""
         own = self.members.rows(self.query_ids[query])
+        return own, own[self._may_match(query, own)]
+
+    def all_relatives(self, queries: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`relatives` as listed pairs: rows from the first query, items, and which are matches."""
+        ids = self.query_ids[queries.start : queries.stop]
+        starts, sizes = (
+            self.members.bounds[ids],
+            self.members.bounds[ids + 1] - self.members.bounds[ids],
+        )
+        rows = np.arange(len(ids)).repeat(sizes)
+        items = self.members.order[np.arange(len(rows)) + (starts - sizes.cumsum() + sizes)[rows]]
+        return rows, items, self._may_match(rows + queries.start, items)
+
+    def _may_match(self, queries: int | np.ndarray, items: np.ndarray) -> np.ndarray:
         if self.query_cameras is not None and self.gallery_cameras is not None:
-            return own, own[self.gallery_cameras[own] != self.query_cameras[query]]
-        return own, own[own != query] if self.leave_one_out else own
+            return self.gallery_cameras[items] != self.query_cameras[queries]
+        return items != (queries if self.leave_one_out else -1)
 
     def match_counts(self) -> np.ndarray:
         own = self.members.sizes[self.query_ids]

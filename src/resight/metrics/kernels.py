@@ -5,50 +5,43 @@ from numba import njit
 
 Sparse = tuple[np.ndarray, np.ndarray, np.ndarray]  # as SciPy has them: indptr, indices, data
 
-_BLOCK = 512
-
 
 @njit(nogil=True, cache=True)
-def count_by_scanning(scores: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """For each of the rising marks, how many scores reach it."""
-    counts = np.zeros(len(marks), np.int64)
-    for start in range(0, len(scores), _BLOCK):
-        block = scores[start : start + _BLOCK]
-        for index in range(len(marks)):
-            mark, count = marks[index], np.int32(0)  # 32 bits keep the loop eight lanes wide
-            for place in range(len(block)):
-                count = np.int32(count + np.int32(block[place] >= mark))
+def count_reaching(
+    scores: np.ndarray, marks: np.ndarray, bounds: np.ndarray, counts: np.ndarray
+) -> None:
+    """Add to each mark's count the scores of its row that reach it. A row's marks must fall."""
+    for row in range(len(scores)):
+        for index in range(bounds[row + 1] - 1, bounds[row] - 1, -1):
+            count = _reaching(scores[row], marks[index])
             if count == 0:
                 break
             counts[index] += count
-    return counts
 
 
 @njit(nogil=True, cache=True)
-def best_columns(scores: np.ndarray, k: int) -> np.ndarray:
-    """The k highest of each row, best first. Ties go to the lower column; -1 stands for -inf."""
-    columns = np.full((len(scores), k), -1, np.int64)
+def keep_best(scores: np.ndarray, first: int, best: np.ndarray, columns: np.ndarray) -> None:
+    """Merge the scores from column `first` on into each row's falling `best`."""
     for row in range(len(scores)):
-        best, chosen = np.full(k, -np.inf, np.float32), columns[row]
-        for start in range(0, scores.shape[1], 64):
-            block = scores[row, start : start + 64]
-            if _count_above(block, best[-1]) == 0:
+        top, chosen = best[row], columns[row]
+        for start in range(0, scores.shape[1], 128):
+            block = scores[row, start : start + 128]
+            if _reaching(block, top[-1]) == 0:
                 continue
             for place in range(len(block)):
-                score, slot = block[place], k - 1
-                if score > best[slot]:
-                    while slot > 0 and score > best[slot - 1]:
-                        best[slot], chosen[slot] = best[slot - 1], chosen[slot - 1]
+                score, slot = block[place], len(top) - 1
+                if score > top[slot]:
+                    while slot > 0 and score > top[slot - 1]:
+                        top[slot], chosen[slot] = top[slot - 1], chosen[slot - 1]
                         slot -= 1
-                    best[slot], chosen[slot] = score, start + place
-    return columns
+                    top[slot], chosen[slot] = score, first + start + place
 
 
 @njit(inline="always")
-def _count_above(block: np.ndarray, floor: float) -> np.int32:
-    count = np.int32(0)
-    for place in range(len(block)):
-        count = np.int32(count + np.int32(block[place] > floor))
+def _reaching(scores: np.ndarray, mark: float) -> np.int32:
+    count = np.int32(0)  # 32 bits keep the loop eight lanes wide
+    for place in range(len(scores)):
+        count = np.int32(count + np.int32(scores[place] >= mark))
     return count
 
 

@@ -1,7 +1,7 @@
 """Ranking metrics, from a count of the non-matches ahead of each match."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,11 @@ import numpy as np
 from resight.errors import InputError, require_positive
 from resight.metrics.inputs import Labels, Protocol, Vectors, device_of, labelled_sides
 from resight.metrics.rerank import Rerank, Reranker, expanded
-from resight.metrics.scorer import Metric, Scorer
+from resight.metrics.scorer import Metric, Scorer, Strip
 from resight.metrics.scores import Scores, measure
 
 _WORTH_COMPILING = 2**22  # pairs
-_FEW_MATCHES = 96  # past this, a pass over the row for each match costs more than sorting it
+_FEW_MATCHES = 128  # past this, a pass over the row for each match costs more than sorting it
 
 
 def evaluate(
@@ -58,7 +58,15 @@ def evaluate(
     )
 
     def scores(scorer: Scorer, reranker: Reranker | None = None) -> Scores:
-        tiles = scorer.map(lambda rows, tile: _measured(protocol, rows, tile, reranker))
+        large = len(queries) * len(items) > _WORTH_COMPILING
+        if (
+            large
+            and not reranker
+            and protocol.members.sizes[protocol.query_ids].mean() <= _FEW_MATCHES
+        ):
+            tiles = scorer.map_strips(partial(_by_counting, protocol))
+        else:
+            tiles = scorer.map_rows(partial(_by_sorting, protocol, reranker))
         return Scores.of(np.concatenate(tiles), protocol, max_rank)
 
     scorer = Scorer(queries, items, metric, device)
@@ -76,26 +84,37 @@ def evaluate(
     return replace(scores(scorer, reranker), plain=plain)
 
 
-def _measured(
-    protocol: Protocol, queries: range, scores: np.ndarray, reranker: Reranker | None
+def _by_counting(protocol: Protocol, strip: Strip) -> np.ndarray:
+    """A vectorised pass over each block for each match that anything in the block reaches."""
+    from resight.metrics.kernels import count_reaching
+
+    rows, items, is_match = protocol.all_relatives(strip.queries)
+    marks = strip.scores_of(rows[is_match], items[is_match])
+    marks = marks[np.lexsort((-marks, rows[is_match]))]
+    matches = np.bincount(rows[is_match], minlength=len(strip.queries))
+    bounds, ahead = np.append(0, matches.cumsum()), np.zeros(len(marks), int)
+    for _, scores in strip.blocks(rows, items, fill=-np.inf):
+        count_reaching(scores, marks, bounds, ahead)
+    return measure(matches, ahead)
+
+
+def _by_sorting(
+    protocol: Protocol, reranker: Reranker | None, queries: range, scores: np.ndarray
 ) -> np.ndarray:
-    count_few: Callable[[np.ndarray, np.ndarray], np.ndarray] = _count_by_sorting
-    if len(protocol.query_ids) * len(protocol.gallery_ids) > _WORTH_COMPILING:
-        from resight.metrics.kernels import count_by_scanning as count_few
-    ahead = []
-    for query, row in zip(queries, scores, strict=True):
-        if reranker:
-            row = reranker.rescored(query, row)
+    def ahead(query: int) -> np.ndarray:
+        row = scores[query - queries.start]
+        row = reranker.rescored(query, row) if reranker else row
         own, matches = protocol.relatives(query)
-        marks = row[matches]
-        marks.sort()
+        marks = np.sort(row[matches])[::-1]
         row[own] = -np.inf
-        count = count_few if len(marks) <= _FEW_MATCHES else _count_by_sorting
-        ahead.append(count(row, marks)[::-1])
-    return measure(ahead)
+        row.sort()
+        return len(row) - row.searchsorted(marks)
 
-
-def _count_by_sorting(scores: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """For each of the rising marks, how many scores reach it."""
-    scores.sort()
-    return len(scores) - scores.searchsorted(marks)
+    # A few rows at a time: with large classes, the ranks of a whole tile would dwarf its scores.
+    step = max(1, 2**20 // scores.shape[1])
+    batches = (
+        list(map(ahead, queries[first : first + step])) for first in range(0, len(queries), step)
+    )
+    return np.concatenate(
+        [measure(np.array(list(map(len, b))), np.concatenate(b)) for b in batches]
+    )

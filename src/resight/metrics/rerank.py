@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from resight.errors import InputError, require_positive
-from resight.metrics.scorer import Scorer
+from resight.metrics.scorer import Best, Scorer, Strip
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -54,7 +54,7 @@ class Reranker:
         shared = overlaps(query, self.queries, self.gallery, len(scores))
         plain = self.scorer.squared_distances(scores) * (self.blend / self.farthest[query])
         # Neighbours tie by index, which must not rank one copy above another.
-        return self.scorer.tie_copies((1 - self.blend) * shared / (2 - shared) - plain)
+        return self.scorer.tie_twins((1 - self.blend) * shared / (2 - shared) - plain)
 
 
 def expanded(scorer: Scorer, query: np.ndarray, gallery: np.ndarray, k: int) -> np.ndarray:
@@ -63,26 +63,41 @@ def expanded(scorer: Scorer, query: np.ndarray, gallery: np.ndarray, k: int) -> 
     Under cosine, unit rows are weighted by similarity cubed (Radenović et al. 2018).
     """
     alone = query is gallery
-    nearest = scorer.nearest(min(k, len(gallery) - alone), skip_self=alone)
+
+    def visit(strip: Strip) -> Best:
+        best, own = (
+            Best(len(strip.queries), min(k, len(gallery) - alone)),
+            np.arange(len(strip.queries) * alone),
+        )
+        for first, scores in strip.blocks(own, own + strip.queries.start, fill=-np.inf):
+            best.merge(first, scores)
+        return best
+
+    found = scorer.map_strips(visit)
+    nearest = np.concatenate([best.columns for best in found])
     weights = np.ones(nearest.shape, np.float32)
     if scorer.metric == "cosine":
         query, gallery = scorer.query, scorer.gallery
-        rows = np.arange(len(query)).repeat(nearest.shape[1])
-        weights = scorer.pairs(rows, nearest.ravel()).reshape(nearest.shape).clip(0) ** 3
+        weights = np.concatenate([best.scores for best in found]).clip(0) ** 3
     total = query + sum(w[:, None] * gallery[c] for w, c in zip(weights.T, nearest.T, strict=True))
     return total / (1 + weights.sum(1, keepdims=True))
 
 
 def _nearest_and_farthest(everyone: Scorer, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Each item's k nearest, itself first, and its largest squared distance."""
-    from resight.metrics.kernels import best_columns
 
-    def visit(rows: range, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        lowest = scores.min(1)
-        scores[np.arange(len(rows)), rows] = np.inf
-        return best_columns(scores, min(k, scores.shape[1])), lowest
+    def visit(strip: Strip) -> tuple[np.ndarray, np.ndarray]:
+        own = np.arange(len(strip.queries))
+        best, lowest = (
+            Best(len(own), min(k, everyone.shape[1])),
+            np.full(len(own), np.inf, np.float32),
+        )
+        for first, scores in strip.blocks(own, own + strip.queries.start, fill=np.inf):
+            np.minimum(lowest, scores.min(1), out=lowest)
+            best.merge(first, scores)
+        return best.columns, lowest
 
-    nearest, lowest = map(np.concatenate, zip(*everyone.map(visit), strict=True))
+    nearest, lowest = map(np.concatenate, zip(*everyone.map_strips(visit), strict=True))
     farthest = everyone.squared_distances(lowest)
     return nearest, np.where(farthest > 0, farthest, 1)
 

@@ -1,6 +1,6 @@
-"""The one place where queries meet a gallery: scores, a tile of whole rows at a time."""
+"""The one place where queries meet a gallery: scores, a tile at a time, on every core."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from threading import Lock, local
@@ -10,14 +10,15 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from resight.errors import require_one_of
+from resight.metrics.geometry import repeated_rows, unit_rows, with_lengths
 
 Metric = Literal["cosine", "euclidean"]
 Result = TypeVar("Result")
 
 # A taller tile repays the packing of the gallery better, up to about this many rows.
-_TILE_ROWS = 512
-_BYTES_IN_TILES = 2**30
-_BLOCK_COLUMNS = 2048
+_TILE_ROWS = 1024
+_BLOCK_COLUMNS = 1024
+_BYTES_IN_TILES = 2**29
 _PAIRS_FOR_A_THREAD = 2**20
 _ONE_MAP_AT_A_TIME = Lock()  # the BLAS thread limit belongs to the whole process
 
@@ -36,58 +37,43 @@ class Scorer:
             self.gallery = unit_rows(gallery)
             self.query = self.gallery if query is gallery else unit_rows(query)
         else:
-            self.query, self.gallery, self._unit = _with_lengths(query, gallery)
-        self._copies, self._originals = repeated_rows(self.gallery)
-        self._multiply = self._on_cpu if device is None else _on_device(self.gallery, device)
+            self.query, self.gallery, self._unit = with_lengths(query, gallery)
+        # Each row that has a twin, the kind that it is of, and the first row of each kind.
+        self.twins, self.kinds, self.firsts = repeated_rows(self.gallery)
+        self.multiply = self._on_cpu if device is None else _on_device(self, device)
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.query), len(self.gallery)
 
-    def map(self, visit: Callable[[range, np.ndarray], Result]) -> list[Result]:
-        """Call `visit(queries, scores)` on every tile, from several threads.
+    def map_rows(self, visit: Callable[[range, np.ndarray], Result]) -> list[Result]:
+        """Call `visit(queries, scores)` on tiles of whole rows, from several threads.
 
         It may overwrite the scores, and must not keep them. Results come in the queries' order.
         """
-        queries, items = self.shape
-        with _ONE_MAP_AT_A_TIME:
-            workers = max((pool["num_threads"] for pool in _blas().info()), default=1)
-            workers = max(1, min(workers, queries * items // _PAIRS_FOR_A_THREAD))
-            height = max(1, min(_TILE_ROWS, _BYTES_IN_TILES // (4 * items * workers)))
-            rounds = -(-queries // (height * workers))
-            height = -(-queries // (rounds * workers))
-            buffers = local()
+        buffers = local()
 
-            def work(first: int) -> Result:
-                rows = range(first, min(first + height, queries))
-                if not hasattr(buffers, "scores"):
-                    buffers.scores = np.empty((height, items), np.float32)
-                scores = buffers.scores[: len(rows)]
-                self._multiply(self.query[rows.start : rows.stop], scores)
-                if len(self._copies):
-                    for row in scores:
-                        self.tie_copies(row)
-                return visit(rows, scores)
+        def work(queries: range) -> Result:
+            if len(getattr(buffers, "scores", ())) < len(queries):
+                buffers.scores = np.empty((len(queries), len(self.gallery)), np.float32)
+            scores = buffers.scores[: len(queries)]
+            self.multiply(queries, slice(None), scores)
+            if len(self.twins):
+                for row in scores:
+                    self.tie_twins(row)
+            return visit(queries, scores)
 
-            # Each thread multiplies and then visits its own tile, so neither waits for the other.
-            with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
-                return list(pool.map(work, range(0, queries, height)))
+        return self._in_threads(work, width=len(self.gallery))
 
-    def tie_copies(self, row: np.ndarray) -> np.ndarray:
-        """Give each gallery item the score of the first that is identical to it, in place."""
-        row[self._copies] = row[self._originals]
+    def map_strips(self, visit: Callable[["Strip"], Result]) -> list[Result]:
+        """As `map_rows`, for work that can take a row in pieces, which then stay in the cache."""
+        width = _BLOCK_COLUMNS + len(self.firsts)
+        return self._in_threads(lambda queries: visit(Strip(self, queries)), width)
+
+    def tie_twins(self, row: np.ndarray) -> np.ndarray:
+        """Give identical gallery items the score of the first of them, in place."""
+        row[self.twins] = row[self.firsts][self.kinds]
         return row
-
-    def nearest(self, k: int, skip_self: bool = False) -> np.ndarray:
-        """The k nearest gallery rows for each query, nearest first, with ties by index."""
-        from resight.metrics.kernels import best_columns
-
-        def visit(rows: range, scores: np.ndarray) -> np.ndarray:
-            if skip_self:
-                scores[np.arange(len(rows)), rows] = -np.inf
-            return best_columns(scores, k)
-
-        return np.concatenate(self.map(visit))
 
     def pairs(self, queries: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The scores of listed pairs alone."""
@@ -104,24 +90,96 @@ class Scorer:
             return scores
         return self._unit * np.sqrt(np.maximum(-scores, 0, dtype=float))
 
-    def _on_cpu(self, queries: np.ndarray, out: np.ndarray) -> None:
-        # BLAS clears its output before adding to it, which costs least within the cache.
-        for first in range(0, len(self.gallery), _BLOCK_COLUMNS):
-            block = slice(first, first + _BLOCK_COLUMNS)
-            np.matmul(queries, self.gallery[block].T, out=out[:, block])
+    def _in_threads(self, work: Callable[[range], Result], width: int) -> list[Result]:
+        """Each thread multiplies and then visits its own tile, so neither waits for the other."""
+        queries, items = self.shape
+        with _ONE_MAP_AT_A_TIME:
+            workers = max((pool["num_threads"] for pool in _blas().info()), default=1)
+            workers = max(1, min(workers, queries, queries * items // _PAIRS_FOR_A_THREAD))
+            height = max(1, min(_TILE_ROWS, _BYTES_IN_TILES // (4 * width * workers)))
+            rounds = -(-queries // (height * workers))
+            height = -(-queries // (rounds * workers))
+            tiles = [
+                range(first, min(first + height, queries)) for first in range(0, queries, height)
+            ]
+            with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
+                return list(pool.map(work, tiles))
+
+    def _on_cpu(self, queries: range, items: slice | np.ndarray, out: np.ndarray) -> None:
+        np.matmul(self.query[queries.start : queries.stop], self.gallery[items].T, out=out)
 
 
-def _on_device(gallery: np.ndarray, device: Any) -> Callable[[np.ndarray, np.ndarray], None]:
+class Strip:
+    """Some queries against the gallery, a block of columns at a time."""
+
+    def __init__(self, scorer: Scorer, queries: range):
+        self.scorer, self.queries = scorer, queries
+        self._by_kind = np.empty((len(queries), len(scorer.firsts)), np.float32)
+        scorer.multiply(queries, scorer.firsts, self._by_kind)
+
+    def scores_of(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Of listed pairs, with rows counted from the strip's first. Twins tie with the blocks'."""
+        scorer = self.scorer
+        scores, twinned = (
+            scorer.pairs(rows + self.queries.start, items),
+            np.isin(items, scorer.twins),
+        )
+        kinds = scorer.kinds[scorer.twins.searchsorted(items[twinned])]
+        scores[twinned] = self._by_kind[rows[twinned], kinds]
+        return scores
+
+    def blocks(
+        self, rows: np.ndarray, items: np.ndarray, fill: float
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Each block's first column and its scores, with `fill` for the listed pairs."""
+        scorer, order = self.scorer, items.argsort()
+        rows, items, (height, width) = (
+            rows[order],
+            items[order],
+            (len(self.queries), scorer.shape[1]),
+        )
+        buffer = np.empty(height * _BLOCK_COLUMNS, np.float32)
+        for first in range(0, width, _BLOCK_COLUMNS):
+            bounds = first, min(first + _BLOCK_COLUMNS, width)
+            scores = buffer[: height * (bounds[1] - first)].reshape(height, -1)
+            scorer.multiply(self.queries, slice(*bounds), scores)
+            twins, listed = (
+                slice(*columns.searchsorted(bounds)) for columns in (scorer.twins, items)
+            )
+            scores[:, scorer.twins[twins] - first] = self._by_kind[:, scorer.kinds[twins]]
+            scores[rows[listed], items[listed] - first] = fill
+            yield first, scores
+
+
+class Best:
+    """The k highest scores of each row so far, best first. Ties go to the lower column."""
+
+    def __init__(self, rows: int, k: int):
+        self.scores = np.full((rows, k), -np.inf, np.float32)
+        self.columns = np.full((rows, k), -1)
+
+    def merge(self, first: int, scores: np.ndarray) -> None:
+        from resight.metrics.kernels import keep_best
+
+        keep_best(scores, first, self.scores, self.columns)
+
+
+def _on_device(
+    scorer: Scorer, device: Any
+) -> Callable[[range, slice | np.ndarray, np.ndarray], None]:
     import torch
 
     # A caller who trains with TensorFloat-32 on would lose three digits of every score.
     reduced = (
         torch.device(device).type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
     )
-    columns = torch.from_numpy(gallery).to(device, torch.float64 if reduced else torch.float32).T
+    dtype = torch.float64 if reduced else torch.float32
+    query, gallery = (
+        torch.from_numpy(rows).to(device, dtype) for rows in (scorer.query, scorer.gallery)
+    )
 
-    def multiply(queries: np.ndarray, out: np.ndarray) -> None:
-        torch.from_numpy(out).copy_(torch.from_numpy(queries).to(columns) @ columns)
+    def multiply(queries: range, items: slice | np.ndarray, out: np.ndarray) -> None:
+        torch.from_numpy(out).copy_(query[queries.start : queries.stop] @ gallery[items].T)
 
     return multiply
 
@@ -129,43 +187,3 @@ def _on_device(gallery: np.ndarray, device: Any) -> Callable[[np.ndarray, np.nda
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
-
-
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """A copy with each row of length 1. An all-zero row stays zero."""
-    with np.errstate(over="ignore", under="ignore"):
-        squared = np.einsum("ij,ij->i", rows, rows)
-    extreme = ~((squared > 1e-30) & (squared < 1e30))
-    units = rows / np.sqrt(np.where(extreme, 1, squared))[:, None]
-    wide = rows[extreme].astype(np.float64)
-    units[extreme] = wide / np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-300)
-    return units
-
-
-def _with_lengths(query: np.ndarray, gallery: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Rows (2q, -|q|², -1) and (g, 1, |g|²), whose product is -|q - g|², and their unit."""
-    # Far from the origin, distances cancel to noise. A median also keeps whole numbers exact.
-    origin = np.median(gallery[:: len(gallery) // 256 + 1], axis=0)
-    # A power of two, so that dividing is exact and no square leaves the range of a float.
-    largest = max(query.max(), -query.min(), gallery.max(), -gallery.min())
-    unit = 2.0 ** (int(np.frexp(largest)[1]) - 1)
-    left, right = (np.ones((len(rows), len(origin) + 2), np.float32) for rows in (query, gallery))
-    for rows, out, length in ((query, left, -2), (gallery, right, -1)):
-        moved = np.subtract(rows, origin, out=out[:, :-2])
-        moved /= unit
-        out[:, length] = np.einsum("ij,ij->i", moved, moved)
-    left[:, :-2] *= 2
-    left[:, -2:] *= -1
-    return left, right, unit
-
-
-def repeated_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that equal an earlier one, and for each the first of its kind."""
-    # A sum of the bits, less the sign bit that tells 0.0 from -0.0, rules out nearly every row.
-    checksums = rows.view(np.uint32).sum(1, dtype=np.uint32) << 1
-    _, kind, sizes = np.unique(checksums, return_inverse=True, return_counts=True)
-    suspects = np.flatnonzero(sizes[kind] > 1)
-    whole = (rows[suspects] + np.float32(0)).view(f"V{rows.shape[1] * 4}")[:, 0]
-    _, first, kind = np.unique(whole, return_index=True, return_inverse=True)
-    originals = suspects[first[kind]]
-    return suspects[originals != suspects], originals[originals != suspects]

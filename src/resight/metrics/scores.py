@@ -15,15 +15,15 @@ _MEASURES = np.dtype([("matches", int), ("first_rank", int), *((name, float) for
 _QUERIES = np.dtype([("row", int), ("identity", object), ("camera", object), *_MEASURES.descr])
 
 
-def measure(ahead: list[np.ndarray]) -> np.ndarray:
-    """A record for each query, from the count of non-matches ahead of its matches, best first."""
-    records = np.zeros(len(ahead), _MEASURES)
-    records["matches"] = [len(counts) for counts in ahead]
+def measure(matches: np.ndarray, ahead: np.ndarray) -> np.ndarray:
+    """A record for each query, from its number of matches and the non-matches ahead of each."""
+    records = np.zeros(len(matches), _MEASURES)
+    records["matches"] = matches
     scored = records["matches"] > 0
     total = records["matches"][scored]
     starts = total.cumsum() - total
     found = np.arange(1, total.sum() + 1) - starts.repeat(total)
-    rank = np.concatenate(ahead) + found
+    rank = ahead + found
     precision, early = found / rank, rank <= total.repeat(total)
     before = np.divide(found - 1, rank - 1, out=np.ones(len(rank)), where=rank > 1)
     for name, terms in {

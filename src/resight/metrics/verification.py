@@ -12,6 +12,8 @@ from resight.errors import InputError
 from resight.metrics.inputs import Labels, Protocol, Vectors, device_of, labelled_sides
 from resight.metrics.scorer import Metric, Scorer
 
+FARS = (1e-2, 1e-3, 1e-4)
+
 # A first pass counts scores by their high 20 bits. A second splits the cells that matter into
 # their single float32 values.
 _LOW_BITS = 12
@@ -72,7 +74,7 @@ def verification(
     gallery_cameras: Labels | None = None,
     metric: Metric = "cosine",
     *,
-    fars: Sequence[float] = (1e-2, 1e-3, 1e-4),
+    fars: Sequence[float] = FARS,
     device: Any = None,
 ) -> Verification:
     """ROC, AUC, EER and TAR at each FAR, over every query and gallery pair.
@@ -157,6 +159,6 @@ def _tally(scorer: Scorer, protocol: Protocol, slots: np.ndarray) -> np.ndarray:
         with lock:
             np.add(total, counts, out=total)
 
-    scorer.map(visit)
+    scorer.map_rows(visit)
     matches, own, everything = total
     return np.stack([matches, everything - own])

@@ -39,10 +39,13 @@ class Model:
         shape = self.network.architecture.shape
         return (shape[0], shape[1]) if self.network.takes_images else None
 
-    def embed(self, items: Picture | Iterable[Picture]) -> np.ndarray:
-        """Float32 rows of length 1: one for each path, PIL image or array, or for each vector."""
+    def embed(self, items: Picture | Iterable[Picture], flip: bool = False) -> np.ndarray:
+        """Float32 rows of length 1: one for each path, PIL image or array, or for each vector.
+
+        With `flip`, each image's embedding is averaged with its mirror image's.
+        """
         if self.size is None:
-            return self.embed_inputs(as_rows(items, "input"))
+            return self.embed_inputs(as_rows(items, "input"), flip=flip)
         pictures, parts = _listed(items), [np.empty((0, self.dim), np.float32)]
         for chunk in decode(pictures, self.size):
             if chunk.failures:
@@ -50,24 +53,31 @@ class Model:
                     f"{_name(pictures[row], row)} ({why})" for row, why in chunk.failures.items()
                 )
                 raise InputError(f"Cannot read {some_of(broken)}.")
-            parts.append(self.embed_inputs(chunk.pixels))
+            parts.append(self.embed_inputs(chunk.pixels, flip=flip))
         return np.concatenate(parts)
 
     @torch.inference_mode()
-    def embed_inputs(self, inputs: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    def embed_inputs(
+        self, inputs: np.ndarray, rows: np.ndarray | None = None, flip: bool = False
+    ) -> np.ndarray:
         """For inputs that are decoded and resized already: all of them, or the given rows."""
         network, shape = self.network.eval(), self.network.architecture.shape
         if inputs.shape[1:3] != shape:
             raise InputError(
                 f"The model takes inputs of shape {list(shape)}, not {list(inputs.shape[1:])}."
             )
+        if flip and not network.takes_images:
+            raise InputError("Only images can be flipped, and this model takes vectors.")
         rows = np.arange(len(inputs)) if rows is None else rows
         # On a CPU, small batches keep the activations in its cache.
         step = max(4, (2**18 if network.device.type == "cpu" else 2**22) // prod(shape))
         vectors = np.empty((len(rows), self.dim), np.float32)
         for start in range(0, len(rows), step):
-            output = network(network.to_input(inputs[rows[start : start + step]]))
-            vectors[start : start + step] = unit(output.embeddings).cpu().numpy()
+            batch = network.to_input(inputs[rows[start : start + step]])
+            units = unit(network(batch).embeddings)
+            if flip:
+                units = unit(units + unit(network(batch.flip(3)).embeddings))
+            vectors[start : start + step] = units.cpu().numpy()
         return vectors
 
     def save(self, path: Path) -> None:

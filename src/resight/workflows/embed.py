@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resight.config import Reading, checked
+from resight.config import Embedding, checked
 from resight.data.loading import stream
 from resight.data.reader import read
 from resight.data.samples import Samples
@@ -28,11 +28,13 @@ def embed(
     out: str | os.PathLike[str] | None = None,
     *,
     overwrite: bool = False,
-    device: str | None = None,
     on_event: Listener = log_notes,
-    **reading: Any,
+    **options: Any,
 ) -> Embedded:
-    """Embed every readable image under DATA, labelled or not, and write an .npz file if asked."""
+    """Embed every readable image under DATA, labelled or not, and write an .npz file if asked.
+
+    The options are the fields of `resight.config.Embedding`.
+    """
     target = None if out is None else Path(out).expanduser()
     if target:
         if target.suffix.lower() != ".npz":
@@ -41,7 +43,8 @@ def embed(
             )
         if target.exists() and not overwrite:
             raise InputError(f"{out} exists. Give --overwrite or another --out.")
-    model, how = load(run, device), checked(Reading, reading)
+    how = checked(Embedding, options)
+    model = load(run, how.device)
     embedded = embed_samples(model, read(data, how, on_event, need_labels=False), how, on_event)
     if target:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -49,12 +52,12 @@ def embed(
     return embedded
 
 
-def embed_samples(model: Model, samples: Samples, reading: Reading, emit: Listener) -> Embedded:
+def embed_samples(model: Model, samples: Samples, how: Embedding, emit: Listener) -> Embedded:
     if (model.size is None) != (samples.vectors is not None):
         takes, given = ("images", "vectors") if model.size else ("vectors", "images")
         raise InputError(f"This run's model takes {takes}, but {samples.source} holds {given}.")
     parts: list[np.ndarray] = []
     samples = stream(
-        samples, model.size, reading, lambda x: parts.append(model.embed_inputs(x)), emit
+        samples, model.size, how, lambda x: parts.append(model.embed_inputs(x, flip=how.flip)), emit
     )
     return Embedded(np.concatenate(parts), samples)

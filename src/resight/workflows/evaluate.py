@@ -1,64 +1,156 @@
-"""`resight evaluate`: score a run on its own test split, or on other data."""
+"""`resight evaluate`: score a run on its own test split or on other data, or saved embeddings."""
 
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from resight.config import Reading, checked
+import numpy as np
+
+from resight import metrics
+from resight.config import Reading, Scoring, checked
 from resight.data import protocol
 from resight.data.protocol import Trial
 from resight.data.reader import read
-from resight.data.samples import SCORED, TRAIN, VALIDATION
+from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
 from resight.errors import InputError
-from resight.events import Listener, log_notes
-from resight.metrics import Scores, evaluate
+from resight.events import Listener, Working, log_notes
+from resight.models.model import pick_device
 from resight.runs import Run
 from resight.workflows.embed import Embedded, embed_samples
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """caveats: Why the scores may flatter the model, such as "seen identities"."""
+    """What was not asked for is None.
 
-    scores: Scores
+    caveats: Why the scores may flatter the model, such as "seen identities".
+    breakdown: A row for each camera, identity or query.
+    """
+
+    scores: metrics.Scores
     caveats: list[str]
+    verification: metrics.Verification | None = None
+    open_set: metrics.OpenSet | None = None
+    knn_accuracy: float | None = None
+    one_shot: float | None = None
+    breakdown: list[dict[str, Any]] | None = None
 
     def summary(self) -> dict[str, Any]:
-        return {**self.scores.summary(), "caveats": self.caveats}
+        """Ready for JSON."""
+        parts = {**vars(self), "scores": None, "plain": self.scores.plain}
+        return self.scores.summary() | {
+            name: part.summary() if hasattr(part, "summary") else part
+            for name, part in parts.items()
+            if part is not None
+        }
 
 
 def evaluate_run(
     run: str | os.PathLike[str],
     data: str | os.PathLike[str] | None = None,
     *,
-    device: str | None = None,
     on_event: Listener = log_notes,
-    **reading: Any,
+    **options: Any,
 ) -> Evaluation:
-    """Score a run's model on the test part of DATA (all of it if unsplit), or on its own."""
-    folder, how = Run.open(run), checked(Reading, reading)
-    if data is None:
-        if how != Reading():
-            raise InputError("Options for reading need DATA: a run's own test split is fixed.")
-        test = Trial.of(folder.samples, *SCORED)
-        embedded = Embedded(folder.embeddings[test.rows], test.samples)
-        caveats = folder.metrics["caveats"]
+    """Score a run's model, or embeddings that are saved in an .npz file.
+
+    Args:
+        run: A run folder, or the .npz file.
+        data: Other data for the run's model: its test part is scored, or all of it if unsplit.
+        on_event: Hears the notes and the progress.
+        **options: Any field of `resight.config.Scoring`.
+    """
+    how = checked(Scoring, options)
+    if Path(run).expanduser().is_file():
+        if data is not None or how.flip:
+            raise InputError(
+                "Saved embeddings are scored as they are: DATA and --flip need a run folder."
+            )
+        samples = protocol.scored_part(read(run, how, on_event))
+        assert samples.vectors is not None
+        embedded, caveats = Embedded(samples.vectors, samples), list[str]()
+    elif data is None:
+        embedded, caveats = _own_test_split(Run.open(run), how, on_event)
     else:
-        embedded, caveats = _other_data(folder, data, how, device, on_event)
-    trial = Trial.of(embedded.samples)
-    trial.check("data")
-    return Evaluation(evaluate(**trial.arguments(embedded.vectors)), caveats)
+        embedded, caveats = _other_data(Run.open(run), data, how, on_event)
+    on_event(Working("Scoring"))
+    return _scored(*embedded, caveats, how)
+
+
+def _own_test_split(run: Run, how: Scoring, emit: Listener) -> tuple[Embedded, list[str]]:
+    if any(getattr(how, name) != default for name, default in Reading()):
+        raise InputError("Options for reading need DATA: a run's own test split is fixed.")
+    test, caveats = Trial.of(run.samples, *SCORED), run.metrics["caveats"]
+    if not how.flip:
+        return Embedded(run.embeddings[test.rows], test.samples), caveats
+    vectors, again = embed_samples(run.model(how.device), test.samples, how, emit)
+    if again.columns()["fingerprints"].tolist() != test.samples.columns()["fingerprints"].tolist():
+        raise InputError(f"--flip needs the test images, but they have changed in {again.source}.")
+    return Embedded(vectors, test.samples), caveats
 
 
 def _other_data(
-    run: Run, data: str | os.PathLike[str], how: Reading, device: str | None, emit: Listener
+    run: Run, data: str | os.PathLike[str], how: Scoring, emit: Listener
 ) -> tuple[Embedded, list[str]]:
-    samples = read(data, how, emit)
-    vectors, samples = embed_samples(
-        run.model(device), samples[protocol.scored_rows(samples)], how, emit
-    )
+    model = run.model(how.device)
+    vectors, samples = embed_samples(model, protocol.scored_part(read(data, how, emit)), how, emit)
     protocol.report_copies(samples, emit)
-    samples, caveats = protocol.settle_bursts(samples, 1, emit)
+    samples, caveats = protocol.settle_bursts(samples, protocol.FEWEST, emit)
     known = replace(run.samples, copies=None)  # numbers for copies hold only within one table
     caveats += protocol.seen_caveat(samples, known[known.rows_in(TRAIN, VALIDATION)], emit)
     return Embedded(vectors, samples), caveats
+
+
+def _scored(vectors: np.ndarray, samples: Samples, caveats: list[str], how: Scoring) -> Evaluation:
+    trial = Trial.of(samples)
+    trial.check("data")
+    if how.by == "camera" and samples.cameras is None:
+        raise InputError("This data names no cameras, so there is nothing for --by camera.")
+    given = trial.arguments(vectors)
+    given.update(metric=how.metric, device=_product_device(how.device))
+    scores = metrics.evaluate(**given, rerank=how.rerank, expand=how.expand)
+    result = Evaluation(scores, caveats, breakdown=_breakdown(scores, trial, how.by))
+    if how.verify or how.far:
+        result = replace(
+            result,
+            verification=metrics.verification(**given, fars=how.far or metrics.FARS),
+            open_set=metrics.open_set(
+                **given, fpirs=how.far or metrics.FPIRS, all_as_strangers=True
+            ),
+        )
+    if how.knn:
+        result = replace(result, knn_accuracy=metrics.knn_accuracy(**given, k=how.knn))
+    if how.one_shot:
+        accuracy = metrics.one_shot(
+            vectors, samples.labels, samples.views, how.metric, ways=how.one_shot
+        )
+        result = replace(result, one_shot=accuracy)
+    return result
+
+
+def _product_device(name: str | None) -> Any:
+    device = pick_device(name)
+    return None if device.type == "cpu" else device
+
+
+def _breakdown(scores: metrics.Scores, trial: Trial, by: str | None) -> list[dict[str, Any]] | None:
+    if by is None:
+        return None
+    if by == "query":
+        paths = trial.samples.paths[trial.sides()[0]]
+        return [
+            {
+                "query": paths[q["row"]],
+                "identity": q["identity"],
+                "ap": float(q["ap"]),
+                "first_rank": int(q["first_rank"]),
+            }
+            for q in scores.queries
+        ]
+    groups = scores.by_camera() if by == "camera" else scores.by_identity()
+    rows = [
+        {by: name, "queries": group.scored, "map": group.map, "rank1": group.recall_at(1)}
+        for name, group in groups.items()
+    ]
+    return sorted(rows, key=lambda row: row["map"])

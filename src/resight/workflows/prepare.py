@@ -12,7 +12,7 @@ from resight.data.loading import cache
 from resight.data.profile import profile
 from resight.data.reader import read
 from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION, Samples
-from resight.data.split import FEWEST, split
+from resight.data.split import split
 from resight.errors import InputError
 from resight.events import Listener, Note
 from resight.training.defaults import choose_model, choose_schedule
@@ -41,7 +41,7 @@ def prepare(
     size = pixels(config.size) if config.size and samples.vectors is None else None
     samples, inputs = cache(samples, size, config, spill, emit)
     protocol.report_copies(samples, emit)
-    samples, caveats = protocol.settle_bursts(samples, 2 * FEWEST, emit)
+    samples, caveats = protocol.settle_bursts(samples, 2 * protocol.FEWEST, emit)
     samples = split(samples, config)
     parts = {
         TRAIN: samples[samples.rows_in(TRAIN)],
