@@ -30,3 +30,12 @@ def some_of(items: Iterable[object], most: int = 5) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    """
+    >>> counted(1, "identity"), counted(1200, "identity")
+    ('1 identity', '1,200 identities')
+    """
+    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
+    return f"{number:,} {noun if number == 1 else plural}"

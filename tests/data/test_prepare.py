@@ -46,7 +46,7 @@ def test_the_mapped_cache_and_worker_processes_give_the_same_pixels(tmp_path, mo
 def test_broken_images_are_named_and_left_out(tmp_path):
     (write_identities(tmp_path) / "id0" / "1.png").write_bytes(b"")
     result, notes = prepared(tmp_path)
-    assert "Left out 1 unreadable images: id0/1.png" in notes
+    assert "Left out 1 unreadable image: id0/1.png" in notes
     for path, pixels in zip(result.samples.paths, result.inputs, strict=True):
         assert np.array_equal(pixels, Image.open(tmp_path / path))
 

@@ -99,7 +99,7 @@ def test_market_layout(tmp_path):
         "gt_bbox/0001_c1s1_001051_00.jpg",
     )
     assert table(tmp_path, "labels", "cameras", "splits") == [
-        ("0000/0000_c1s1_000151_01.jpg", 1, "gallery"),
+        ("(distractor) 0000_c1s1_000151_01.jpg", 1, "gallery"),
         ("0001", 12, "gallery"),
         ("0002", 1, "train"),
         ("0001", 3, "query"),

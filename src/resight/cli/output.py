@@ -60,7 +60,7 @@ def show_run(run: "Run", as_json: bool) -> None:
 def show_evaluation(summary: Summary, asked: Scoring, as_json: bool) -> None:
     if as_json:
         return _show_json(summary)
-    columns = {"Plain": summary}
+    columns = {"Model": summary}
     if "plain" in summary:
         steps = ["expanded"] * bool(asked.expand) + ["re-ranked"] * asked.rerank
         columns = {"Plain": summary["plain"], ", ".join(steps).capitalize(): summary}

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from statistics import median
 
+from resight.data.samples import DISTRACTOR
 from resight.data.walk import Parts
 from resight.errors import some_of
 
@@ -32,7 +33,7 @@ def named_identities(files: list[Parts]) -> list[str] | None:
     if len({parts[:-1] for parts in files}) > 1 or not all(matches):
         return None
     # Market's 0000 gathers false detections, so each is a distractor that matches nothing.
-    return [f"0000/{m.string}" if m[1] == "0000" and m[3] else m[1] for m in matches if m]
+    return [DISTRACTOR + m.string if m[1] == "0000" and m[3] else m[1] for m in matches if m]
 
 
 def folder_identities(files: list[Parts], depth: int | None) -> list[str]:

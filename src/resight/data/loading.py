@@ -13,7 +13,7 @@ from resight.data import likeness
 from resight.data.decode import decode
 from resight.data.images import Size
 from resight.data.samples import Samples, column
-from resight.errors import InputError, some_of
+from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note, Working
 from resight.labels import Codebook
 
@@ -49,7 +49,8 @@ def stream(
     if broken:
         emit(
             Note(
-                f"Left out {len(broken):,} unreadable images: {some_of(broken, 50)}.", warning=True
+                f"Left out {counted(len(broken), 'unreadable image')}: {some_of(broken, 50)}.",
+                warning=True,
             )
         )
     samples = samples[np.delete(np.arange(len(samples)), list(failures))]

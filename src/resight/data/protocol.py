@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from resight.data.samples import GALLERY, QUERY, SCORED, Samples
-from resight.errors import InputError, some_of
+from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note
 from resight.labels import Codebook
 from resight.metrics.inputs import Protocol
@@ -77,7 +77,7 @@ def settle_bursts(samples: Samples, needed: int, emit: Listener) -> tuple[Sample
         repeats = len(samples) - len(np.unique(samples.encounters))
         emit(
             Note(
-                f"{repeats:,} photos repeat a burst or a near-duplicate: such matches don't count."
+                f"Bursts and near-duplicates add {counted(repeats, 'photo')}. Such matches don't count."
             )
         )
         return samples, []
@@ -106,7 +106,7 @@ def report_copies(samples: Samples, emit: Listener) -> None:
             pairs = (f"{samples.paths[original[row]]} = {samples.paths[row]}" for row in rows)
             emit(
                 Note(
-                    f"The same sample is {what} ({len(rows):,} times): {some_of(pairs)}.",
+                    f"The same sample is {what} ({counted(len(rows), 'time')}): {some_of(pairs)}.",
                     warning=True,
                 )
             )

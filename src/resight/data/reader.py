@@ -8,7 +8,7 @@ from resight.config import Reading
 from resight.data.folders import read_folder
 from resight.data.samples import Samples
 from resight.data.vectors import read_vectors
-from resight.errors import InputError, some_of
+from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note
 
 
@@ -31,7 +31,7 @@ def read(
     if not reading.bursts:
         samples = replace(samples, encounters=None)
     if need_labels:
-        emit(Note(f"Found {samples.describe()}: {some_of(dict.fromkeys(samples.labels), 3)}."))
+        emit(Note(f"Found {samples.describe()}: {some_of(samples.names, 3)}."))
     return samples
 
 
@@ -46,9 +46,13 @@ def _labelled(samples: Samples, emit: Listener) -> Samples:
         raise InputError(f"Nothing says whose the samples in {samples.source} are: {fix}.")
     if blank.any():
         names = some_of(samples.paths[blank])
-        emit(Note(f"Left out {blank.sum():,} samples of no identity: {names}.", warning=True))
+        emit(
+            Note(
+                f"Left out {counted(blank.sum(), 'sample')} of no identity: {names}.", warning=True
+            )
+        )
     # Only beside cameras, as in Market-1501: elsewhere -1 may be a class like any other.
     junk = ((samples.labels == -1) | (samples.labels == "-1")) & (samples.cameras is not None)
     if junk.any():
-        emit(Note(f"Dropped {junk.sum():,} junk samples (identity -1)."))
+        emit(Note(f"Dropped {counted(junk.sum(), 'junk sample')} (identity -1)."))
     return samples[~(blank | junk)] if (blank | junk).any() else samples

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from resight.errors import counted
 from resight.labels import Codebook
 
 TRAIN, VALIDATION, TEST, QUERY, GALLERY = "train", "validation", "test", "query", "gallery"
 UNUSED = "unused"
+DISTRACTOR = "(distractor) "
 SCORED = (TEST, QUERY, GALLERY)
 
 #: What people call each split, as a folder or in a column.
@@ -58,8 +60,13 @@ class Samples:
         return Codebook().encode(self.labels)
 
     @property
+    def names(self) -> list[Any]:
+        """Of the identities. Known distractors, which each have a label of their own, are none."""
+        return [name for name in dict.fromkeys(self.labels) if not str(name).startswith(DISTRACTOR)]
+
+    @property
     def identities(self) -> int:
-        return len(set(self.labels))
+        return len(self.names)
 
     @property
     def views(self) -> np.ndarray | None:
@@ -72,6 +79,8 @@ class Samples:
         return np.flatnonzero(np.isin(self.splits, splits))
 
     def describe(self) -> str:
-        kind = "images" if self.vectors is None else "vectors"
-        cameras = "" if self.cameras is None else f" from {len(set(self.cameras)):,} cameras"
-        return f"{len(self):,} {kind} of {self.identities:,} identities{cameras}"
+        rows = counted(len(self), "image" if self.vectors is None else "vector")
+        cameras = (
+            "" if self.cameras is None else f" from {counted(len(set(self.cameras)), 'camera')}"
+        )
+        return f"{rows} of {counted(self.identities, 'identity')}{cameras}"

@@ -134,7 +134,7 @@ class _Job:
         network = Network(architecture, config.pretrained, config.weights)
         if not network.takes_images:
             network.standardise_on(inputs[prepared.training_rows])
-        classes = prepared.samples[prepared.training_rows].identities
+        classes = len(set(prepared.samples.labels[prepared.training_rows]))
         if self.own_loss is None:
             loss = losses.parse(config.loss or "", classes, network.dim)
         elif isinstance(self.own_loss, nn.Module):
