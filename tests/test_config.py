@@ -58,12 +58,13 @@ def test_mistakes_are_named(settings, message):
         ("a.toml", "lr = 1\nLR = 2", "lr is set twice"),
         ("a.json", '{"lr": 1, "lr": 2}', "lr is set twice"),
         ("a.json", "[]", "one object"),
+        ("a.toml", "# caf\xe9", "save it as UTF-8"),
         ("a.yaml", "lr: 1", ".toml, .json"),
     ],
 )
 def test_bad_files_are_explained(tmp_path, name, text, message):
     with pytest.raises(InputError, match="no config file"):
         read_settings(tmp_path / name)
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_text(text, "cp1252")
     with pytest.raises(InputError, match=message):
         read_settings(tmp_path / name)

@@ -196,17 +196,17 @@ def layered(*layers: dict[str, Any]) -> Config:
 
 def read_settings(path: Path) -> dict[str, Any]:
     """From a TOML or JSON file. Keys may be spelt as flags are."""
-    from charset_normalizer import from_path  # slow to import, and --help has no need of it
-
     if not path.is_file():
         raise InputError(f"There is no config file at {path}.")
     require_one_of("config file type", path.suffix.lower(), [".toml", ".json"])
-    text = str(from_path(path).best()).removeprefix("\ufeff")
     try:
+        text = path.read_text(json.detect_encoding(path.read_bytes()))
         if path.suffix.lower() == ".toml":
             return _settings(list(tomllib.loads(text).items()))
         if not isinstance(content := json.loads(text, object_pairs_hook=_settings), dict):
             raise ValueError('it must hold one object, such as {"epochs": 10}')
+    except UnicodeError:
+        raise InputError(f"{path} is not Unicode text: save it as UTF-8.") from None
     except ValueError as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
     return content

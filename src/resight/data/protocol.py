@@ -77,7 +77,7 @@ def settle_bursts(samples: Samples, needed: int, emit: Listener) -> tuple[Sample
         repeats = len(samples) - len(np.unique(samples.encounters))
         emit(
             Note(
-                f"Bursts and near-duplicates add {counted(repeats, 'photo')}. Such matches don't count."
+                f"Bursts and near-duplicates won't match each other: {counted(repeats, 'repeat')}."
             )
         )
         return samples, []

@@ -65,11 +65,11 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.mean.device
 
-    def standardise_on(self, vectors: np.ndarray) -> None:
-        """Centre vectors and scale them, by one factor so that their geometry is kept."""
-        values = torch.from_numpy(vectors)
-        self.mean.copy_(values.mean(0))
-        self.std.copy_((values - values.mean(0)).square().mean().sqrt().clamp_min(1e-30))
+    def standardise_on(self, rows: np.ndarray) -> None:
+        """For a backbone with no published mean and std. One std for all keeps the geometry."""
+        values = torch.from_numpy(rows).double().flatten(0, -2)
+        self.mean.copy_(values.mean(0).view_as(self.mean))
+        self.std.fill_((values - values.mean(0)).square().mean().sqrt().item() or 1)
 
     def to_input(self, rows: np.ndarray) -> Tensor:
         """From bytes [batch, height, width, 3] or vectors, to floats on the device."""

@@ -26,10 +26,9 @@ def curves(log: list[Record]) -> Iterator[tuple[str, bytes]]:
         terms = [name for name in names if "/" not in name]
         axes = _axes("Epoch", "Loss")
         axes.plot(epochs, [r["loss"] for r in steps], color=_BLUE, label="total")
-        for term, colour in zip(
-            terms[: len(terms) * (len(terms) > 1)], range(1, 100), strict=False
-        ):
-            axes.plot(epochs, [r["stats"][term] for r in steps], f"C{colour}", lw=1, label=term)
+        if len(terms) > 1:
+            for colour, term in enumerate(terms, 1):
+                axes.plot(epochs, [r["stats"][term] for r in steps], f"C{colour}", lw=1, label=term)
         yield "Training loss, and each term before its weight", _png(axes)
     axes = _axes("Epoch", "%")
     epochs = [r["epoch"] for r in validations]

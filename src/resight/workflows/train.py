@@ -16,6 +16,7 @@ from resight import losses, runs
 from resight.config import Config, layered, read_settings
 from resight.errors import InputError, some_of
 from resight.events import Event, Listener, Note, Working, log_notes
+from resight.models.backbones import MLP, SMALL
 from resight.models.model import Model, pick_device
 from resight.models.network import Architecture, Network
 from resight.runs import Run
@@ -132,8 +133,9 @@ class _Job:
         torch.manual_seed(config.seed)
         architecture = Architecture(config.backbone or "", inputs.shape[1:3], config.dim or 0)
         network = Network(architecture, config.pretrained, config.weights)
-        if not network.takes_images:
-            network.standardise_on(inputs[prepared.training_rows])
+        if config.backbone in (SMALL, MLP):
+            rows = prepared.training_rows
+            network.standardise_on(inputs[rows[:: len(rows) * inputs[0].size // 2**22 + 1]])
         classes = len(set(prepared.samples.labels[prepared.training_rows]))
         if self.own_loss is None:
             loss = losses.parse(config.loss or "", classes, network.dim)
