@@ -101,16 +101,16 @@ def _pml_class_loss(loss):
     sizes = loss.num_classes, loss.dim
     match loss:
         case ours.ProxyNCALoss():
-            peer = losses.ProxyNCALoss(*sizes, softmax_scale=loss.scale.start / 2)
+            peer = losses.ProxyNCALoss(*sizes, softmax_scale=loss.scaling.start / 2)
         case ours.NormSoftmaxLoss():
-            peer = losses.NormalizedSoftmaxLoss(*sizes, temperature=1 / loss.scale.start)
+            peer = losses.NormalizedSoftmaxLoss(*sizes, temperature=1 / loss.scaling.start)
         case ours.CosFaceLoss():
-            peer = losses.CosFaceLoss(*sizes, margin=loss.margin, scale=loss.scale.start)
+            peer = losses.CosFaceLoss(*sizes, margin=loss.margin, scale=loss.scaling.start)
         case ours.ArcFaceLoss():
             kind = losses.ArcFaceLoss
             if loss.centres > 1:
                 kind = partial(losses.SubCenterArcFaceLoss, sub_centers=loss.centres)
-            margin, scale = math.degrees(loss.margin), loss.scale.start
+            margin, scale = math.degrees(loss.margin), loss.scaling.start
             peer = kind(num_classes=sizes[0], embedding_size=sizes[1], margin=margin, scale=scale)
         case ours.ProxyAnchorLoss():
             peer = losses.ProxyAnchorLoss(*sizes, loss.margin, loss.alpha)

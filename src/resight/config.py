@@ -7,7 +7,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from resight.errors import InputError, require_one_of
 
@@ -52,6 +60,12 @@ def _interval(value: Any) -> Any:
     return str(int(value)) if re.fullmatch(r"0*[1-9]\d*", str(value)) else _duration(value)
 
 
+def _depth(value: int) -> int:
+    if value < 1 and value != -1:
+        raise ValueError(f"it is a number of levels, or -1 for the last alone, not {value}")
+    return value
+
+
 def _size(value: Any) -> str:
     text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return "{}x{}".format(*pixels(text))
@@ -64,8 +78,8 @@ class Reading(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
-    identity_depth: int | None = Field(default=None, ge=1)
-    """How many folder levels name an identity: 1 for zebra1/left/, 2 for alphabet/letter/."""
+    identity_depth: Annotated[int, AfterValidator(_depth)] | None = None
+    """Folder levels that name an identity: 1 for zebra1/left/, 2 for a/b/, -1 for cam1/zebra1/."""
     cameras: bool = True
     """Score only matches between different cameras, where the data names them."""
     bursts: bool = True

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -19,6 +20,12 @@ def require_positive(**values: float) -> None:
     for name, value in values.items():
         if not 0 < value < float("inf"):
             raise InputError(f"{name} must be above 0, not {value}.")
+
+
+def require_count(least: int = 1, /, **values: int) -> None:
+    for name, value in values.items():
+        if not isinstance(value, Integral) or value < least:
+            raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 
 def some_of(items: Iterable[object], most: int = 5) -> str:

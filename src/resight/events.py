@@ -53,3 +53,11 @@ def log_notes(event: Event) -> None:
     if isinstance(event, Note):
         level = logging.WARNING if event.warning else logging.INFO
         logging.getLogger("resight").log(level, "%s", event.text)
+
+
+def to_all(*listeners: Listener) -> Listener:
+    def emit(event: Event) -> None:
+        for listener in listeners:
+            listener(event)
+
+    return emit

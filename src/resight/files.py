@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old one or the new one, never half of either."""
+"""Files that we write whole or not at all, and read back with a plain error if they are not."""
 
 import json
 import os
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from resight.errors import InputError
 
 
 @contextmanager
@@ -24,3 +26,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
     with replacing(path) as file:
         file.write(json.dumps(content, indent=indent, allow_nan=False).encode() + b"\n")
+
+
+@contextmanager
+def intact(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except Exception as error:  # each format's reader has several kinds of its own
+        reason = str(error).partition("\n")[0][:100]
+        raise InputError(
+            f"Cannot read {path} ({reason}). If it is damaged, copy it again."
+        ) from error

@@ -7,7 +7,7 @@ import numpy as np
 from torch import distributed
 from torch.utils.data import Sampler
 
-from resight.errors import InputError, require_positive
+from resight.errors import InputError, require_count
 from resight.labels import Codebook, Groups
 
 
@@ -33,7 +33,8 @@ class PKSampler(Sampler[list[int]]):
         rank: int | None = None,
         world_size: int | None = None,
     ):
-        require_positive(p=p, k=k)
+        require_count(p=p, k=k)
+        require_count(0, seed=seed)
         running = distributed.is_available() and distributed.is_initialized()
         if rank is None:
             rank = distributed.get_rank() if running else 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 from resight.data import images
 from resight.data.decode import decode
@@ -28,6 +28,8 @@ FILES = {
     "big-endian.tiff": (Image.fromarray(DEEP.astype(">u2")), as_rgb(GREY)),
     "deep.pgm": (Image.fromarray(DEEP), as_rgb(GREY)),
     "float.tiff": (Image.fromarray(GREY / np.float32(255)), as_rgb(GREY)),
+    "overshoot.tiff": (Image.fromarray(GREY / np.float32(250)), as_rgb(GREY)),
+    "int32.tiff": (Image.fromarray(GREY.astype(np.int32)), as_rgb(GREY)),
     "grey.pgm": (Image.fromarray(GREY), as_rgb(GREY)),
     "cmyk.jpg": (Image.fromarray(COLOUR).convert("CMYK"), COLOUR),
     "cmyk.tiff": (Image.fromarray(COLOUR).convert("CMYK"), COLOUR),
@@ -93,3 +95,16 @@ def test_broken_files_are_reported_in_place(tmp_path):
     assert sum(len(chunk.pixels) for chunk in chunks) == 1
     assert "truncated" in failures.pop(0)
     assert failures == {2: "empty or not an image", 3: "No such file or directory"}
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_even_beside_a_mistyped_tag(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x010F] = orientation, "72"
+    Image.fromarray(COLOUR).save(tmp_path / "good.jpg", exif=exif)
+    # The maker's name becomes XResolution, which should be a number.
+    Image.fromarray(COLOUR).save(
+        tmp_path / "odd.jpg", exif=exif.tobytes().replace(b"\x01\x0f", b"\x01\x1a")
+    )
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "good.jpg")))
+    assert np.array_equal(images.load(tmp_path / "odd.jpg", expected.shape[:2])[0], expected)

@@ -1,6 +1,7 @@
 """The cache, the split, and the checks that come before training."""
 
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from tests.pictures import noise, write, write_identities
 
 def prepared(root, **settings):
     events = []
-    result = prepare(root, Config(**settings), False, root, events.append)
+    result = prepare(root, Config(**settings), root, events.append)
     return result, " ".join(event.text for event in events if isinstance(event, Note))
 
 
@@ -93,13 +94,23 @@ def test_data_that_is_all_bursts_gets_a_caveat(tmp_path):
     assert prepared(tmp_path)[0].caveats == ["matches from one burst"]
 
 
-def test_single_images_are_distractors_or_train(tmp_path):
-    write(write_identities(tmp_path, 6), *(f"single{n}/1.png" for n in range(30)))
-    samples = prepared(tmp_path)[0].samples
-    assert {side for path, side in side_of(samples).items() if "single" in path} >= {
-        "train",
-        "test",
-    }
+@pytest.mark.parametrize("seed", range(3))
+def test_single_images_are_shared_out_and_do_not_pass_for_scored_identities(tmp_path, seed):
+    write(write_identities(tmp_path, 6), *(f"single{n}/1.png" for n in range(100)))
+    result, notes = prepared(tmp_path, seed=seed)
+    singles = Counter(side for path, side in side_of(result.samples).items() if "single" in path)
+    assert singles == {"train": 70, "validation": 10, "test": 20}
+    assert "only 2 identities" in notes
+
+
+def test_repeated_vectors_do_not_match_each_other(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(60, 4)).repeat(2, axis=0)
+    np.savez(tmp_path / "a.npz", vectors=rows, labels=np.arange(120) // 6)
+    np.savez(
+        tmp_path / "b.npz", vectors=rows, labels=np.arange(120) // 6, cameras=np.arange(120) % 2
+    )
+    assert prepared(tmp_path / "a.npz")[0].samples.views.tolist() == (np.arange(120) // 2).tolist()
+    assert prepared(tmp_path / "b.npz")[0].caveats == ["matches that are copies"]
 
 
 def test_a_closed_set_trains_on_every_class(tmp_path):
@@ -109,7 +120,7 @@ def test_a_closed_set_trains_on_every_class(tmp_path):
     )
     result, _ = prepared(tmp_path)
     assert result.caveats == ["seen identities"]
-    assert result.samples[result.training_rows].identities == result.config.p == 3
+    assert result.samples[result.samples.rows_in("train")].identities == result.config.p == 3
 
 
 def test_a_camera_rule_that_leaves_no_match_stops_before_training(tmp_path):

@@ -130,6 +130,9 @@ def test_vectors_keep_their_labels_as_given(tmp_path):
         ({"vectors": np.eye(2), "labels": [1]}, "2 vectors, but labels"),
         ({"vectors": np.eye(2), "labels": [1, np.nan]}, "Row 1 of labels is missing"),
         ({"vectors": np.eye(2), "labels": np.array([1, "a"], object)}, "unsafe"),
+        ({"x": np.eye(2), "y": [1, 2], "which_cam": [1, 2]}, "which_cam"),
+        ({"x": np.eye(2), "y": [1, 2], "num_query": 2}, "from 1 to 1"),
+        ({"x": np.eye(2), "y": [1, 2], "split": ["query"] * 2}, "both a query and a gallery"),
         ({"vectors": [[1], [np.nan]], "labels": [1, 2]}, "row 1"),
     ],
 )
@@ -137,3 +140,29 @@ def test_bad_vectors_are_explained(tmp_path, arrays, message):
     np.savez(tmp_path / "v.npz", **arrays)
     with pytest.raises(InputError, match=message):
         labels(tmp_path / "v.npz")
+
+
+def test_folders_for_cameras_above_identities_are_never_silently_more_identities(tmp_path):
+    write(tmp_path, *(f"cam_{camera}/p{n}/1.png" for camera in "ab" for n in range(10)))
+    with pytest.raises(InputError, match="depth -1: 10 identities"):
+        labels(tmp_path)
+    assert table(tmp_path, "labels", "cameras", identity_depth=-1)[::10] == [
+        ("p0", "cam_a"),
+        ("p0", "cam_b"),
+    ]
+
+
+def test_a_stray_file_spoils_neither_the_cameras_nor_the_split(tmp_path):
+    names = [f"image_{side}/{i}_c00{i}_0.jpg" for side in ("query", "test") for i in (1, 2)]
+    write(tmp_path, *names, "image_query/montage.jpg", "preview.png")
+    notes = []
+    assert table(tmp_path, "labels", "cameras", "splits", notes=notes) == [
+        (str(i), i, side) for side in ("query", "gallery") for i in (1, 2)
+    ]
+    assert "image_query/montage.jpg" in notes[1].text
+
+
+def test_a_name_with_no_camera_does_not_lift_the_rule(tmp_path):
+    write(tmp_path, "a/1_c1_0.png", "a/Copy of 1_c1_0.png", "b/2_c2_0.png")
+    assert table(tmp_path, "cameras") == [(1,), (2,)]
+    assert len(table(tmp_path, "paths", cameras=False)) == 3

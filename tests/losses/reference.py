@@ -135,15 +135,15 @@ def logit(loss, scores, is_target):
         case losses.SoftmaxLoss():
             return s
         case losses.ProxyNCALoss():
-            return -loss.scale.start / 2 * (2 - 2 * s)
+            return -loss.scaling.start / 2 * (2 - 2 * s)
         case losses.NormSoftmaxLoss():
-            return loss.scale.start * s
+            return loss.scaling.start * s
         case losses.CosFaceLoss(margin=m):
-            return loss.scale.start * (s - m * is_target)
+            return loss.scaling.start * (s - m * is_target)
         case losses.ArcFaceLoss(margin=m):
             if is_target:
                 s = (s.acos() + m).cos() if s.acos() <= math.pi - m else s - m * math.sin(m)
-            return loss.scale.start * s
+            return loss.scaling.start * s
         case losses.CircleSoftmaxLoss(margin=m, scale=scale):
             if is_target:
                 return scale * (1 + m - s).relu().detach() * (s - 1 + m)

@@ -43,7 +43,7 @@ def test_centres_can_wait_for_several_steps_and_a_checkpoint_between_them():
     (x, labels), start = batch(dtype=torch.float32), first.centers.clone()
     first(x[:6], labels[:6])
     step()
-    second.load_state_dict(first.state_dict())
+    second.load_state_dict({name: t.clone() for name, t in first.state_dict().items()})
     assert torch.equal(second.centers, start)
     second(x[6:], labels[6:])
     step()
@@ -71,15 +71,15 @@ def test_centres_start_from_class_means():
 
 def test_a_learnt_scale_has_the_right_gradient_and_stays_bounded():
     loss, (x, labels) = NormSoftmaxLoss(CLASSES, DIM, learn_scale=True).double(), batch()
-    gradient = outcome(loss, x, labels, [loss.scale.shift])[2]
+    gradient = outcome(loss, x, labels, [loss.scaling.shift])[2]
     values = []
     for shift in (1e-6, -1e-6):
-        loss.scale.shift.data.fill_(shift)
+        loss.scaling.shift.data.fill_(shift)
         values.append(loss(x, labels))
     assert_close(gradient, (values[0] - values[1]) / 2e-6)
     for shift, bound in ((1e4, 256), (-1e4, 1)):
-        loss.scale.shift.data.fill_(shift)
-        assert loss.scale().item() == pytest.approx(bound)
+        loss.scaling.shift.data.fill_(shift)
+        assert loss.scale.item() == pytest.approx(bound)
 
 
 def test_cosface_learns_its_scale_ten_times_slower():
@@ -88,7 +88,7 @@ def test_cosface_learns_its_scale_ten_times_slower():
         loss = kind(CLASSES, DIM, learn_scale=True).double()
         loss(*batch()).backward()
         torch.optim.Adam(loss.parameters()).step()
-        changes.append(abs(loss.scale().item() - 30))
+        changes.append(abs(loss.scale.item() - 30))
     assert changes[0] == pytest.approx(10 * changes[1], rel=0.01)
 
 
@@ -96,12 +96,12 @@ def test_adacos_follows_its_paper_in_training_only():
     loss, (x, labels) = NormSoftmaxLoss(CLASSES, DIM, scale="adacos"), batch(dtype=torch.float32)
     start = math.sqrt(2) * math.log(CLASSES - 1)
     loss.eval()(x, labels)
-    assert loss.scale() == pytest.approx(start)
+    assert loss.scale == pytest.approx(start)
     loss.train()(x, labels).backward()
     s = normalize(x) @ normalize(loss.weight.detach()).T
     own = labels[:, None] == torch.arange(CLASSES)
     crowd = (start * s[~own]).exp().sum() / len(x)
-    assert_close(loss.scale(), crowd.log() / math.cos(min(math.pi / 4, s[own].acos().median())))
+    assert_close(loss.scale, crowd.log() / math.cos(min(math.pi / 4, s[own].acos().median())))
 
 
 @pytest.mark.parametrize("centres", [1, 2])

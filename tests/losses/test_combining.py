@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from safetensors import torch as safetensors
 from torch import nn
 from torch.testing import assert_close
 
@@ -29,8 +30,7 @@ def test_a_sum_weighs_its_terms_and_owns_their_parameters():
 def test_a_term_can_read_the_features_before_the_neck():
     (x, labels), loss = batch(), WeightedSum(Spread(), Term(Spread(), reads="features"))
     assert_close(loss(x, labels, features=3 * x), 10 * x.var())
-    with pytest.raises(InputError, match="features="):
-        loss(x, labels)
+    assert_close(loss(x, labels), 2 * x.var())
 
 
 def test_a_scheduled_weight_follows_progress_and_cannot_be_forgotten():
@@ -87,5 +87,19 @@ def test_a_bank_is_saved_and_skips_warmup_validation_and_overflow():
     assert bank.train()(x, labels) == plain
     assert bank(x * torch.inf, labels).isnan()
     restored = MemoryBank(CircleLoss(), size=32, warmup=1)
-    restored.load_state_dict(bank.state_dict())
+    restored.load_state_dict(safetensors.load(safetensors.save(bank.state_dict())))
     assert plain < restored(x, labels) == bank(x, labels)
+
+
+def test_an_overflowed_batch_leaves_no_false_rows_in_the_bank():
+    labels = torch.arange(8) // 2
+    bank, perfect = MemoryBank(TripletLoss(), size=32), torch.eye(4)[labels]
+    bank(perfect, labels)
+    bank(perfect * torch.nan, labels)
+    assert bank(perfect, labels) == 0
+
+
+def test_sums_and_schedules_compose():
+    loss = sum([losses.AcrossRanks([1, 2] * CircleLoss()), TripletLoss()])
+    loss.set_progress(1)
+    assert_close(loss(*batch()), 2 * CircleLoss()(*batch()) + TripletLoss()(*batch()))

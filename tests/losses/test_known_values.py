@@ -166,3 +166,40 @@ for loss in (NTXentLoss(), TripletLoss(mining="all"), TripletLoss(mining="semiha
     printed = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert len(printed) == 3
     assert 5e6 < max(map(int, printed)) < 200e6
+
+
+@pytest.mark.parametrize("mining", ["hard", "hard-semihard", "easy-positive", "all"])
+@pytest.mark.parametrize("case", ["nearly collapsed", "outlier first"])
+def test_float32_picks_the_triplets_that_float64_does(mining, case):
+    torch.manual_seed(0)
+    x, labels = torch.randn(32, 64), torch.arange(32) // 4
+    if case == "nearly collapsed":
+        x = 1 + 1e-3 * x
+    else:
+        x[0], labels[0] = 3000 * x[0], 99
+    loss = TripletLoss(mining=mining, normalize=case == "nearly collapsed")
+    narrow, wide = outcome(loss, x, labels), outcome(loss, x.double(), labels)
+    assert_close(narrow, wide, rtol=1e-3, atol=1e-4, check_dtype=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_contrastive_does_not_count_repeated_rows(dtype):
+    torch.manual_seed(0)
+    x, labels = (
+        torch.randn(32, 2048, dtype=dtype).repeat_interleave(2, dim=0),
+        torch.arange(64) // 4,
+    )
+    units = torch.nn.functional.normalize(x)
+    assert_close(losses.ContrastiveLoss()(x, labels), (units[::4] - units[2::4]).norm(dim=1).mean())
+
+
+@pytest.mark.parametrize(
+    "options", [{"soft": True}, {"distance": "cosine"}, {"distance": "squared"}]
+)
+def test_an_explicit_triplet_costs_what_it_does_in_a_batch(options):
+    loss, x = TripletLoss(margin=5, **options), torch.randn(3, 4, dtype=torch.float64)
+
+    def explicit(x, _):
+        return loss(x[:2], x[[1, 0]], x[[2, 2]])
+
+    assert_close(outcome(explicit, x, None), outcome(loss, x, [0, 0, 1]))

@@ -31,7 +31,7 @@ def learn(text, rows=slice(None), wrap=lambda loss: loss, replicate=lambda model
     for seed in range(3):
         x, labels = batch((4, 4, 3, 5), seed)
         optimizer.zero_grad()
-        values.append(replica(x[rows], labels[rows]))
+        values.append(replica(x[rows].requires_grad_(), labels[rows]))
         values[-1].backward()
         optimizer.step()
     return [torch.stack(values).detach(), *model.parameters(), *model.buffers()]
@@ -45,6 +45,7 @@ def on_one_rank(rank, folder):
         "even": learn(SUM, half, lambda loss: losses.AcrossRanks(loss, even=True), replicate),
         "uneven": learn(SUM, uneven, losses.AcrossRanks, replicate),
         "unwrapped": learn("softmax + center", half, replicate=replicate),
+        "one empty": learn("center", [slice(None), slice(0)][rank]),
         "batches": list(PKSampler(torch.arange(32) // 4, p=4, k=4)),
     }
     torch.save(results, f"{folder}/{rank}.pt")
@@ -76,6 +77,7 @@ def test_gathering_gives_the_single_process_losses_weights_and_centres(ranks, pa
 def test_centres_sum_over_ranks_without_a_wrapper(ranks):
     for rank in ranks:
         assert_close(rank["unwrapped"][1:], learn("softmax + center")[1:])
+        assert_close(rank["one empty"][-1], learn("center")[-1])
 
 
 def test_the_sampler_finds_its_rank(ranks):

@@ -207,3 +207,13 @@ def test_a_small_call_loads_neither_numba_nor_torch():
         "sys.exit('numba' in sys.modules or 'torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("scale", [1, 48**-0.5])
+def test_hash_codes_tie_under_cosine_too(scale, tiling):
+    data = problem(0, 200, 0, dim=48, noise=1.5)
+    data["query"] = np.sign(data["query"])
+    expected = ranking(data, "euclidean")
+    assert figures(evaluate(**data | {"query": data["query"] * scale}), expected) == approx(
+        expected
+    )

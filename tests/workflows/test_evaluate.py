@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -88,9 +87,13 @@ def test_a_breakdown_names_queries_and_keeps_names_as_text(command, run, tmp_pat
     assert "no cameras" in command("evaluate", run, "data", "--by", "camera")[2]
 
 
-def test_seen_identities_are_labelled_even_when_renamed(command, run, beetles, tmp_path):
-    for number, folder in enumerate(sorted(beetles.iterdir())):
-        shutil.copytree(folder, tmp_path / "renamed" / f"beetle {number}")
+def test_seen_identities_are_labelled_even_when_renamed_and_saved_again(
+    command, run, beetles, tmp_path
+):
+    for path in beetles.glob("*/*.jpg"):
+        copy = tmp_path / "renamed" / f"beetle {path.parent.name}" / path.name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        Image.open(path).save(copy, quality=95)
     assert "(seen identities)" in command("evaluate", run, "renamed")[1]
     assert resight.evaluate_run(run, write_identities(tmp_path / "fresh")).caveats == []
 

@@ -183,7 +183,7 @@ def test_nothing_is_overwritten_unasked(run, beetles, tmp_path):
         resight.train(beetles, copy, epochs=1, **QUICK)
     with pytest.raises(InputError, match="Unknown backbone"):
         resight.train(beetles, copy, overwrite=True, backbone="nonesuch")
-    with copy.claimed(), pytest.raises(InputError, match="Another run"):
+    with copy.claimed(again=True), pytest.raises(InputError, match="Another run"):
         resight.train(beetles, copy, overwrite=True)
     assert copy.metrics == run.metrics
     assert resight.train(beetles, copy, overwrite=True, epochs=1, **QUICK).config.epochs == 1
@@ -204,7 +204,7 @@ def test_a_run_stands_alone_and_refuses_a_later_format(tmp_path):
     shutil.rmtree(data)
     moved = Run(run.path.rename(tmp_path / "moved"))
     assert resight.evaluate_run(moved).scores.summary() == moved.metrics["test"]
-    (moved.path / "run.json").write_text(json.dumps({"format": 99}))
+    (moved.path / "resight.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="upgrade"):
         resight.load(moved)
 
@@ -217,3 +217,24 @@ def test_names_stay_text_in_a_report_that_needs_no_network(tmp_path):
     assert "&lt;script&gt;id" in page
     assert not any(text in page for text in ("<script", "<b>", "http:", "https:"))
     assert page.count("data:image/png") == 4
+
+
+def test_a_finished_run_survives_a_failed_overwrite_or_resume(run, beetles, tmp_path):
+    copy = Run(shutil.copytree(run.path, tmp_path / "copy"))
+    (copy.path / "checkpoint.pt").write_bytes(b"PK")
+    with pytest.raises(InputError, match="damaged"):
+        resight.train(beetles, copy, resume=True)
+    (copy.path / "checkpoint.pt").unlink()
+    with pytest.raises(InputError, match="no checkpoint"):
+        resight.train(beetles, copy, resume=True)
+    for _ in range(2):
+        with pytest.raises(InputError, match="finite"):
+            resight.train(beetles, copy, overwrite=True, epochs=4, loss=Overflow(), **QUICK)
+    assert resight.evaluate_run(copy.path / "replaced").scores.summary() == run.metrics["test"]
+    resight.train(beetles, copy, overwrite=True, epochs=1, **QUICK)
+    assert not (copy.path / "replaced").exists()
+
+
+def test_a_pair_loss_needs_two_of_each(beetles, tmp_path):
+    with pytest.raises(InputError, match="k=1"):
+        resight.train(beetles, tmp_path / "run", k=1, **QUICK)

@@ -4,8 +4,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from resight.config import Reading
 from resight.data import identities
-from resight.data.samples import GALLERY, QUERY, SPLIT_NAMES, TEST, TRAIN, UNUSED, Samples, column
+from resight.data.samples import GALLERY, QUERY, TEST, UNUSED, Samples, column, split_named
 from resight.data.walk import Parts, find_images
 from resight.errors import InputError, some_of
 from resight.events import Listener, Note
@@ -16,37 +17,49 @@ class _Section(NamedTuple):
     folder: Parts
     files: list[Parts]
 
+    @property
+    def below(self) -> list[Parts]:
+        return [parts[len(self.folder) :] for parts in self.files]
 
-def read_folder(root: Path, depth: int | None, emit: Listener, need_labels: bool = True) -> Samples:
-    """Unless `need_labels`, every image is kept, with an empty label where its own is unclear."""
-    sections = _sections(find_images(root, emit))
+
+def read_folder(root: Path, reading: Reading, emit: Listener, need_labels: bool = True) -> Samples:
+    """Unless `need_labels`, every image is kept. A label is empty where it is unclear."""
+    sections, depth = _sections(find_images(root, emit)), reading.identity_depth
     if need_labels and (unused := [s for s in sections if s.split == UNUSED]):
         names = some_of("/".join(section.folder or section.files[0]) for section in unused)
         emit(Note(f"Not part of the given split, so left out: {names}."))
         sections = [section for section in sections if section.split != UNUSED]
-    files = [parts for section in sections for parts in section.files]
-    cameras = [identities.camera_of(parts[-1]) for parts in files]
+    labels = column(label for s in sections for label in _labels(s, depth, emit, need_labels))
+    cameras = column(identities.cameras([parts for s in sections for parts in s.below], depth))
+    unknown = [camera is None for camera in cameras]
+    use_cameras = reading.cameras and 2 * sum(unknown) < len(cameras)
+    if use_cameras:
+        # One stray name must not lift the camera rule for all the rest.
+        labels[unknown], cameras[unknown] = "", 0
+    elif reading.cameras and not all(unknown):
+        emit(Note(f"Cameras are not used, as {sum(unknown):,} file names give none.", warning=True))
     return Samples(
         source=root,
-        paths=column(map("/".join, files)),
-        labels=column(label for s in sections for label in _labels(s, depth, emit, need_labels)),
-        cameras=None if None in cameras else column(cameras),
+        paths=column("/".join(parts) for section in sections for parts in section.files),
+        labels=labels,
+        cameras=cameras if use_cameras else None,
         splits=column(s.split for s in sections for _ in s.files) if sections[0].split else None,
     )
 
 
 def _labels(section: _Section, depth: int | None, emit: Listener, need_labels: bool) -> list[str]:
-    files = [parts[len(section.folder) :] for parts in section.files]
+    files = section.below
     if depth is None:
         if named := identities.named_identities(files):
             return named
         if readings := identities.rival_readings(files):
             if need_labels:
-                raise InputError(
-                    f"The folders can be read in more than one way. Choose:\n{readings}"
-                )
+                raise InputError(f"The folders can be read in several ways. Choose:\n{readings}")
             emit(Note("Labels are left empty: the folders need --identity-depth to give them."))
             return [""] * len(files)
+        if need_labels and (twins := identities.namesakes(files)):
+            pair = " and ".join(twins)
+            emit(Note(f"{pair} are read as two individuals. If they are one: --identity-depth -1."))
     return identities.folder_identities(files, depth)
 
 
@@ -58,10 +71,10 @@ def _sections(files: list[Parts]) -> list[_Section]:
     tops: dict[Parts, list[Parts]] = defaultdict(list)
     for parts in files:
         tops[parts[: wrapper + 1]].append(parts)
-    splits = {top: SPLIT_NAMES.get(top[-1].lower(), UNUSED) for top in tops}
-    given = set(splits.values())
+    splits = {top: split_named(top[-1]) or UNUSED for top in tops}
+    given = set(splits.values()) - {UNUSED}
     # A lone "train" among other folders is an identity, as it would be among vehicles.
-    if UNUSED in given and not ({TRAIN, TEST} <= given or {QUERY, GALLERY} <= given):
+    if len(given) < 2:
         return [_Section(None, (), files)]
     if QUERY in given:
         # Beside a query folder, "test" is the gallery, or else a third copy of both.

@@ -1,4 +1,4 @@
-"""Telling from a tree of folders whose picture each file is."""
+"""Telling from a tree of folders whose picture each file is, and which camera took it."""
 
 import re
 import unicodedata
@@ -9,60 +9,95 @@ from resight.data.samples import DISTRACTOR
 from resight.data.walk import Parts
 from resight.errors import some_of
 
+#: The depth at which the last folder alone names an identity, and those above it a camera.
+LAST = -1
+
 # Market-1501 and its look-alikes: 0002_c1s1_000451_03.jpg is identity 0002, seen by camera 1.
 _MARKET_NAME = re.compile(r"(-1|\d+)_c(\d+)(s\d+)?[_.]")
 
-# Sub-folders with names like these are views of one individual, however many there are.
+# Folders with names like these are views of individuals, however many there are.
 _OCCASION = re.compile(
     r"(left|right|front|back|rear|side|top|c|cam|camera|view|day|week|month|session|visit"
-    r"|encounter|sighting|track|tracklet|seq|sequence|video|clip|burst)([\W_\d].*)?"
+    r"|encounter|sighting|track|tracklet|seq|sequence|video|clip|burst"
+    r"|train|val|test|query|gallery)([\W_\d].*)?"
     r"|(19|20)\d\d(\D.*|\d{4})?|\d\d?[-._]\d\d?[-._]\d{2,4}.*",
     re.IGNORECASE,
+)
+_INDIVIDUAL = re.compile(
+    r"(character|person|individual|identity|id|subject)[\W_]*\d+", re.IGNORECASE
 )
 _MANY_SUBFOLDERS = 8
 
 
-def camera_of(name: str) -> int | None:
-    match = _MARKET_NAME.match(name)
-    return int(match[2]) if match else None
+def cameras(files: list[Parts], depth: int | None) -> list[int | str | None]:
+    if depth == LAST and len({parts[:-2] for parts in files}) > 1:
+        return ["/".join(parts[:-2]) for parts in files]
+    matches = (_MARKET_NAME.match(parts[-1]) for parts in files)
+    return [int(match[2]) if match else None for match in matches]
 
 
 def named_identities(files: list[Parts]) -> list[str] | None:
-    """From the file names, if they all lie in one folder and are named as Market-1501's are."""
+    """From the names, if most files lie in one folder and are named as Market-1501's are."""
     matches = [_MARKET_NAME.match(parts[-1]) for parts in files]
-    if len({parts[:-1] for parts in files}) > 1 or not all(matches):
+    homes = [parts[:-1] for parts, match in zip(files, matches, strict=True) if match]
+    if len(set(homes)) != 1 or 2 * len(homes) <= len(files):
         return None
     # Market's 0000 gathers false detections, so each is a distractor that matches nothing.
-    return [DISTRACTOR + m.string if m[1] == "0000" and m[3] else m[1] for m in matches if m]
+    return [
+        "" if not m else DISTRACTOR + m.string if m[1] == "0000" and m[3] else m[1] for m in matches
+    ]
 
 
 def folder_identities(files: list[Parts], depth: int | None) -> list[str]:
     """The folder, cut to `depth` levels. Empty for a file that lies in no folder."""
-    names = {
-        folder: unicodedata.normalize("NFC", "/".join(folder[:depth]))
-        for folder in {parts[:-1] for parts in files}
-    }
+    names = {folder: _name(folder, depth) for folder in {parts[:-1] for parts in files}}
     return [names[parts[:-1]] for parts in files]
 
 
 def rival_readings(files: list[Parts]) -> str:
     """A line for each, if the deepest folders could be individuals or views of them."""
-    folders = sorted({parts[:-1] for parts in files} - {()})
+    folders = _folders(files)
+    if _plainly_individuals(folders):
+        return ""
+    depths = [*range(1, max(map(len, folders)) + 1), *[LAST] * bool(namesakes(files))]
+    readings = {depth: sorted({_name(folder, depth) for folder in folders}) for depth in depths}
+    return "\n".join(
+        f"  --identity-depth {depth}: {len(names):,} identities ({some_of(names, 3)})"
+        for depth, names in readings.items()
+        if len(names) > 1
+    )
+
+
+def namesakes(files: list[Parts]) -> list[str]:
+    """Two folders that end in the same name, unless all do."""
+    folders = _folders(files)
+    endings = Counter(folder[-1] for folder in folders)
+    shared = next((name for name, count in endings.items() if 1 < count < len(folders)), None)
+    return ["/".join(folder) for folder in folders if folder[-1] == shared][:2]
+
+
+def _plainly_individuals(folders: list[Parts]) -> bool:
     parents = Counter(folder[:-1] for folder in folders)
     if len(parents) < 2:
-        return ""
-    depths = {len(folder) for folder in folders}
-    if len(depths) == 1 and max(parents.values()) == 1:
-        return ""  # as in zebra1/photos/: both readings group the files alike
-    occasions = sum(bool(_OCCASION.fullmatch(folder[-1])) for folder in folders)
-    crowded = median(parents.values()) >= _MANY_SUBFOLDERS
-    if len(depths) == 1 and crowded and occasions < len(folders) / 4:
-        return ""
-    readings = []
-    for depth in range(1, max(depths) + 1):
-        names = sorted({"/".join(folder[:depth]) for folder in folders})
-        if len(names) > 1:
-            readings.append(
-                f"  --identity-depth {depth}: {len(names):,} identities ({some_of(names, 3)})"
-            )
-    return "\n".join(readings)
+        return True
+    if len(set(map(len, folders))) > 1:
+        return False
+    if max(parents.values()) == 1:
+        return True  # as in zebra1/photos/: both readings group the files alike
+    leaves, above = [folder[-1] for folder in folders], [parent[-1] for parent in parents]
+    repeated = len(set(leaves)) < len(leaves)
+    if _share(_OCCASION, leaves) >= 0.25 or (repeated and _share(_OCCASION, above) >= 0.25):
+        return False
+    return median(parents.values()) >= _MANY_SUBFOLDERS or _share(_INDIVIDUAL, leaves) == 1
+
+
+def _folders(files: list[Parts]) -> list[Parts]:
+    return sorted({parts[:-1] for parts in files} - {()})
+
+
+def _name(folder: Parts, depth: int | None) -> str:
+    return unicodedata.normalize("NFC", "/".join(folder[-1:] if depth == LAST else folder[:depth]))
+
+
+def _share(pattern: re.Pattern[str], names: list[str]) -> float:
+    return sum(bool(pattern.fullmatch(name)) for name in names) / len(names)

@@ -2,13 +2,14 @@
 
 import io
 import os
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from math import nan
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 from pillow_heif import register_heif_opener
 
 from resight.errors import InputError
@@ -18,15 +19,19 @@ register_heif_opener()
 Picture = str | os.PathLike[str] | Image.Image | np.ndarray
 Size = tuple[int, int]  # height, width
 
-#: What Pillow's decoders raise on a broken file.
-UNREADABLE = (
-    OSError,
-    SyntaxError,
-    ValueError,
-    EOFError,
-    RuntimeError,
-    Image.DecompressionBombError,
-)
+#: On a broken file, Pillow's many parsers raise nearly every kind of error that there is.
+UNREADABLE = Exception
+
+_TURN = Image.Transpose
+_UPRIGHT = {
+    2: _TURN.FLIP_LEFT_RIGHT,
+    3: _TURN.ROTATE_180,
+    4: _TURN.FLIP_TOP_BOTTOM,
+    5: _TURN.TRANSPOSE,
+    6: _TURN.ROTATE_270,
+    7: _TURN.TRANSVERSE,
+    8: _TURN.ROTATE_90,
+}
 
 
 def load(picture: Picture, size: Size) -> tuple[np.ndarray, float]:
@@ -40,13 +45,17 @@ def load(picture: Picture, size: Size) -> tuple[np.ndarray, float]:
 
 def upright_size(path: str | os.PathLike[str]) -> Size:
     with Image.open(path) as image:
-        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        sideways = _tag(image, ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return image.size if sideways and image.format != "TIFF" else image.size[::-1]
 
 
 def _fitted(image: Image.Image, size: Size) -> np.ndarray:
     profile = image.info.get("icc_profile")
-    image = _opaque(_eight_bit(ImageOps.exif_transpose(image)))
+    image.load()  # which turns a TIFF by itself
+    # Not ImageOps.exif_transpose: it writes the EXIF back, and fails on any mistyped tag.
+    turn = _UPRIGHT.get(_tag(image, ExifTags.Base.Orientation))
+    image = _opaque(_eight_bit(image))
+    image = image if turn is None else image.transpose(turn)
     image = image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
     if profile and (transform := _to_srgb(profile, image.mode)):
         return np.asarray(transform.apply(image))
@@ -58,7 +67,11 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     if image.mode[0] not in "IF":
         return image
     values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    white = 65535 if image.mode[0] == "I" else 1 if values.max() <= 1 else 255
+    white = 65535
+    if image.mode in ("I", "F") and image.format != "PPM":  # these carry no range of their own
+        white = next(
+            (top for top in (1, 255) if values.max() <= 1.5 * top), max(white, values.max())
+        )
     return Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
 
 
@@ -81,10 +94,18 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None
 
 
+def _tag(image: Image.Image, tag: int, folder: int | None = None) -> Any:
+    """Viewers show a picture whose EXIF is damaged, as if it had none."""
+    with suppress(UNREADABLE):
+        exif = image.getexif()
+        return (exif.get_ifd(folder) if folder else exif).get(tag)
+    return None
+
+
 def _time_taken(image: Image.Image) -> float:
-    exif = image.getexif()
-    text = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
-    text = text or exif.get(ExifTags.Base.DateTime)
+    text = _tag(image, ExifTags.Base.DateTimeOriginal, ExifTags.IFD.Exif)
+    if not (text := text or _tag(image, ExifTags.Base.DateTime)):
+        return nan
     try:
         return (
             datetime.strptime(str(text)[:19], "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp()

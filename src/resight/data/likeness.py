@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from resight.labels import Groups
+from resight.data.samples import Samples
+from resight.labels import Codebook, Groups
 
 Links = tuple[np.ndarray, np.ndarray]
 
@@ -50,7 +51,16 @@ def encounters(codes: np.ndarray, times: np.ndarray, sketches: np.ndarray) -> np
     return components(len(codes), links)
 
 
-def near_copies(sketches: np.ndarray) -> list[Links]:
+def copies(*tables: Samples) -> np.ndarray:
+    """A number for each sample of the tables, in turn, that the copies of one photo share."""
+    exact = Codebook().encode(mark for table in tables for mark in table.columns()["fingerprints"])
+    links = [equals(exact)]
+    if all(table.sketches is not None for table in tables):
+        links += _near_copies(np.concatenate([table.columns()["sketches"] for table in tables]))
+    return components(len(exact), links)
+
+
+def _near_copies(sketches: np.ndarray) -> list[Links]:
     """The same photo resized or saved again, anywhere in the data.
 
     Comparing all pairs would be quadratic. Copies mostly fall on the same sides of random planes,

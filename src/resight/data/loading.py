@@ -30,8 +30,7 @@ def stream(
     """Give `take` the inputs in order. Returns their samples, with copies and bursts marked."""
     if samples.vectors is not None:
         take(samples.vectors)
-        hashes = column(likeness.fingerprints(samples.vectors))
-        return replace(samples, fingerprints=hashes, copies=Codebook().encode(hashes))
+        return with_copies(samples, reading)
     assert size
     prints, times, sketches = [], [], []
     failures: dict[int, str] = {}
@@ -45,7 +44,7 @@ def stream(
         emit(Working("Reading images", len(prints) + len(failures), len(samples)))
     broken = [f"{samples.paths[row]} ({why})" for row, why in failures.items()]
     if not prints:
-        raise InputError(f"None of the images could be read: {some_of(broken)}.")
+        raise InputError(f"None of the images in {samples.source} can be read: {some_of(broken)}.")
     if broken:
         emit(
             Note(
@@ -54,9 +53,8 @@ def stream(
             )
         )
     samples = samples[np.delete(np.arange(len(samples)), list(failures))]
-    return _marked(
-        samples, column(prints), np.concatenate(times), np.concatenate(sketches), reading
-    )
+    samples = replace(samples, fingerprints=column(prints), sketches=np.concatenate(sketches))
+    return with_copies(samples, reading, np.concatenate(times))
 
 
 def cache(
@@ -77,13 +75,19 @@ def cache(
         return samples, np.memmap(file, np.uint8, "r+", shape=(len(samples), *size, 3))
 
 
-def _marked(
-    samples: Samples, prints: np.ndarray, times: np.ndarray, sketches: np.ndarray, reading: Reading
-) -> Samples:
-    links = [likeness.equals(Codebook().encode(prints)), *likeness.near_copies(sketches)]
-    samples = replace(samples, fingerprints=prints, copies=likeness.components(len(samples), links))
-    if reading.bursts and samples.cameras is None:
-        encounters = likeness.encounters(samples.codes, times, sketches)
-        if encounters.max() + 1 < len(samples):
-            return replace(samples, encounters=encounters)
-    return samples
+def with_copies(samples: Samples, reading: Reading, times: np.ndarray | None = None) -> Samples:
+    """Mark the copies and, where no cameras or encounters are given, the bursts."""
+    if samples.vectors is not None:
+        samples = replace(samples, fingerprints=column(likeness.fingerprints(samples.vectors)))
+    samples = replace(samples, copies=likeness.copies(samples))
+    if not reading.bursts or samples.views is not None:
+        return samples
+    if samples.sketches is None or times is None:
+        encounters = Codebook().encode(
+            zip(samples.labels, samples.columns()["copies"], strict=True)
+        )
+    else:
+        encounters = likeness.encounters(samples.codes, times, samples.sketches)
+    return (
+        replace(samples, encounters=encounters) if encounters.max() + 1 < len(samples) else samples
+    )

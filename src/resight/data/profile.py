@@ -28,7 +28,7 @@ def profile(samples: Samples) -> Profile:
     paths = samples.paths[samples.rows_in(TRAIN)] if len(samples.rows_in(TRAIN)) else samples.paths
     sizes, strokes = [], []
     for path in np.random.default_rng(0).permutation(paths):
-        with suppress(*images.UNREADABLE):  # decoding will name it
+        with suppress(images.UNREADABLE):  # decoding will name it
             strokes.append(_is_strokes(images.load(samples.source / path, (64, 64))[0]))
             sizes.append(images.upright_size(samples.source / path))
         if len(sizes) == _LOOKS:

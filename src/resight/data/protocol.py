@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from resight.data.samples import GALLERY, QUERY, SCORED, Samples
+from resight.data import likeness
+from resight.data.samples import GALLERY, QUERY, SCORED, Samples, column
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note
-from resight.labels import Codebook
 from resight.metrics.inputs import Protocol
 
 #: With fewer identities than this there is no non-match, and any model scores 100%.
 FEWEST = 2
+# With fewer than this, scores come out high and vary widely with the split.
+_ENOUGH_IDENTITIES = 20
 
 SEEN = "seen identities"
+COPIES = "matches that are copies"
 SAME_BURST = "matches from one burst"
 
 
@@ -53,8 +56,22 @@ class Trial:
         try:
             Protocol.of(**self.arguments()).require_matches()
         except InputError as error:
-            flag = " (--no-cameras)" if "camera rule" in str(error) else ""
+            flag = " (--no-bursts)" if self.samples.cameras is None else " (--no-cameras)"
+            flag *= "camera rule" in str(error)
             raise InputError(f"Cannot score the {name}. {str(error)[:-1]}{flag}.") from None
+
+    def caveats(self, emit: Listener) -> list[str]:
+        """Warn of too few identities, and of queries that a copy of themselves would answer."""
+        protocol = Protocol.of(**self.arguments())
+        identities = len(np.unique(protocol.query_ids[protocol.match_counts() > 0]))
+        if identities < _ENOUGH_IDENTITIES:
+            emit(Note(f"Scores on only {identities} identities are flattering and noisy.", True))
+        photos = column(zip(self.samples.labels, self.samples.columns()["copies"], strict=True))
+        by_photo = replace(self, samples=replace(self.samples, labels=photos))
+        if not (copied := int((Protocol.of(**by_photo.arguments()).match_counts() > 0).sum())):
+            return []
+        emit(Note(f"A copy of the query counts as its match {counted(copied, 'time')}.", True))
+        return [COPIES]
 
 
 def scored_part(samples: Samples) -> Samples:
@@ -115,11 +132,8 @@ def report_copies(samples: Samples, emit: Listener) -> None:
 def seen_caveat(scored: Samples, known: Samples, emit: Listener) -> list[str]:
     """Whether training saw any of these identities: by its name, or by a copy of its photo."""
     by_name = set(scored.labels) & set(known.labels)
-    by_photo: set[Any] = set()
-    for mine, theirs in ((scored.fingerprints, known.fingerprints), (scored.copies, known.copies)):
-        if mine is not None and theirs is not None:
-            book = Codebook()
-            by_photo |= set(scored.labels[np.isin(book.encode(mine), book.encode(theirs))])
+    copies = likeness.copies(scored, known)
+    by_photo = set(scored.labels[np.isin(copies[: len(scored)], copies[len(scored) :])])
     if not (seen := by_name | by_photo):
         return []
     emit(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from resight.config import Reading
 from resight.data.folders import read_folder
-from resight.data.samples import Samples
+from resight.data.samples import GALLERY, QUERY, Samples
 from resight.data.vectors import read_vectors
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note
@@ -17,11 +17,11 @@ def read(
 ) -> Samples:
     path = Path(data).expanduser().absolute()
     if path.is_dir():
-        samples = read_folder(path, reading.identity_depth, emit, need_labels)
+        samples = read_folder(path, reading, emit, need_labels)
     elif not path.exists():
         raise InputError(f"There is nothing at {data}.")
     elif path.suffix.lower() == ".npz":
-        samples = read_vectors(path, need_labels)
+        samples = read_vectors(path, emit, need_labels)
     else:
         raise InputError(f"{data} is neither a folder of images nor an .npz file of vectors.")
     if need_labels:
@@ -48,11 +48,15 @@ def _labelled(samples: Samples, emit: Listener) -> Samples:
         names = some_of(samples.paths[blank])
         emit(
             Note(
-                f"Left out {counted(blank.sum(), 'sample')} of no identity: {names}.", warning=True
+                f"Left out {counted(blank.sum(), 'sample')} of no identity or camera: {names}.",
+                warning=True,
             )
         )
     # Only beside cameras, as in Market-1501: elsewhere -1 may be a class like any other.
     junk = ((samples.labels == -1) | (samples.labels == "-1")) & (samples.cameras is not None)
     if junk.any():
         emit(Note(f"Dropped {counted(junk.sum(), 'junk sample')} (identity -1)."))
-    return samples[~(blank | junk)] if (blank | junk).any() else samples
+    samples = samples[~(blank | junk)] if (blank | junk).any() else samples
+    if bool(len(samples.rows_in(QUERY))) != bool(len(samples.rows_in(GALLERY))):
+        raise InputError(f"{samples.source} needs both a query and a gallery part, or neither.")
+    return samples

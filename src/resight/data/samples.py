@@ -1,5 +1,6 @@
 """The table that every form of DATA becomes."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -15,15 +16,27 @@ UNUSED = "unused"
 DISTRACTOR = "(distractor) "
 SCORED = (TEST, QUERY, GALLERY)
 
-#: What people call each split, as a folder or in a column.
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training", "bounding_box_train"], TRAIN),
-    **dict.fromkeys(["validation", "valid", "val"], VALIDATION),
-    **dict.fromkeys(["test", "testing"], TEST),
-    QUERY: QUERY,
-    **dict.fromkeys(["gallery", "bounding_box_test"], GALLERY),
+_SPLIT_WORDS = {
+    TRAIN: "train(ing)?",
+    VALIDATION: "val(id(ation)?)?",
+    GALLERY: "gallery|bounding_box_test",
+    TEST: "test(ing)?",
+    QUERY: "query|queries|probes?",
     UNUSED: UNUSED,
 }
+
+
+def split_named(name: str) -> str | None:
+    """The split that people mean by a folder's name or a column's value.
+
+    >>> [split_named(name) for name in ("Val", "image_train", "gallery-set", "train_station")]
+    ['validation', 'train', 'gallery', None]
+    """
+    for split, word in _SPLIT_WORDS.items():
+        pattern = rf"(images?_|bounding_box_)?({word})([-_ ]?(set|data|images))?"
+        if re.fullmatch(pattern, name.strip().lower()):
+            return split
+    return None
 
 
 def column(values: Iterable[Any]) -> np.ndarray:
@@ -43,6 +56,7 @@ class Samples:
     vectors: np.ndarray | None = None
     encounters: np.ndarray | None = None  # equal for photos of one burst
     fingerprints: np.ndarray | None = None  # a hash of the model's input
+    sketches: np.ndarray | None = None  # tiny flattened pictures
     copies: np.ndarray | None = None  # equal for copies of one photo, even if saved again
 
     def __len__(self) -> int:

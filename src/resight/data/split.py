@@ -7,7 +7,7 @@ import numpy as np
 from resight.config import Config
 from resight.data import likeness
 from resight.data.protocol import FEWEST, Trial, matchable
-from resight.data.samples import GALLERY, QUERY, SCORED, TEST, TRAIN, VALIDATION, Samples, column
+from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION, Samples, column
 from resight.errors import InputError
 from resight.labels import Groups
 
@@ -18,8 +18,6 @@ def split(samples: Samples, config: Config) -> Samples:
         samples = replace(samples, splits=column([TRAIN] * len(samples)))
     if not len(samples.rows_in(TRAIN)):
         raise InputError(f"{samples.source} is split, but has no train part to learn from.")
-    if bool(len(samples.rows_in(QUERY))) != bool(len(samples.rows_in(GALLERY))):
-        raise InputError(f"{samples.source} needs both a query and a gallery part, or a test part.")
     shares = {TEST: config.test_share, VALIDATION: config.validation_share}
     given = {TEST: samples.rows_in(*SCORED), VALIDATION: samples.rows_in(VALIDATION)}
     shares = {name: share for name, share in shares.items() if not len(given[name])}
@@ -59,18 +57,18 @@ def _by_identity(pool: Samples, shares: dict[str, float], rng: np.random.Generat
     sides = column([TRAIN] * len(usable))
     waiting = [families.rows(family) for family in rng.permutation(len(families.sizes))]
     for name, share in shares.items():
-        wanted, found, passed = max(FEWEST, round(share * usable.sum())), 0, []
+        # Those that cannot match are shared out apart from the others, and serve as distractors.
+        wanted = max(FEWEST, round(share * usable.sum()))
+        room, passed = {True: wanted, False: int(share * (~usable).sum())}, []
         for family in waiting:
-            matches = usable[family].sum()
-            # Those that cannot match go along by chance, as distractors.
-            if found < wanted and found + matches <= wanted:
-                sides[family], found = name, found + matches
+            matches = int(usable[family].sum())
+            if (size := matches or len(family)) <= room[matches > 0]:
+                sides[family] = name
+                room[matches > 0] -= size
             else:
                 passed.append(family)
-        if found < FEWEST:
-            raise InputError(
-                f"Too many identities share photos to hold any out for {name}. Remove the copies."
-            )
+        if wanted - room[True] < FEWEST:
+            raise InputError(f"Too many identities share photos to hold any out for {name}.")
         waiting = passed
     return sides[codes]
 

@@ -6,16 +6,17 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from resight.data.samples import GALLERY, QUERY, SPLIT_NAMES, Samples, column
-from resight.errors import InputError, require_one_of
+from resight.data.samples import GALLERY, QUERY, Samples, column, split_named
+from resight.errors import InputError, some_of
+from resight.events import Listener, Note
 from resight.files import replacing
 from resight.labels import Codebook
 from resight.metrics.inputs import as_rows, as_sides
 
 _COLUMNS = {
     "vectors": "vectors?|embeddings?|embs?|features?|feats?|f|x|",
-    "labels": "labels?|p?ids?|y",
-    "cameras": "cameras?|cam(_?id)?s?",
+    "labels": "labels?|(p|person_?)?ids?|identit(y|ies)|targets?|y",
+    "cameras": "cam(era)?(_?id)?s?",
     "splits": "splits?",
     "paths": "paths?",
     "encounters": "encounters?",
@@ -26,8 +27,8 @@ _SIDES = {"": "", QUERY: "(query|q)_?", GALLERY: "(gallery|g)_?"}
 Arrays = dict[str, np.ndarray]
 
 
-def read_vectors(path: Path, need_labels: bool = True) -> Samples:
-    sides = _arrays(path)
+def read_vectors(path: Path, emit: Listener, need_labels: bool = True) -> Samples:
+    sides = _arrays(path, emit)
     parts = [_table(found, side, path, need_labels) for side, found in sides.items()]
     if len(parts) == 2:
         if differing := parts[0].keys() ^ parts[1].keys():
@@ -47,7 +48,7 @@ def write_vectors(path: Path, vectors: np.ndarray, samples: Samples) -> None:
         np.savez(file, vectors=vectors, allow_pickle=False, **columns)
 
 
-def _arrays(path: Path) -> dict[str, Arrays]:
+def _arrays(path: Path, emit: Listener) -> dict[str, Arrays]:
     """By side: one nameless, or a query and a gallery."""
     try:
         archive = np.load(path)
@@ -55,6 +56,7 @@ def _arrays(path: Path) -> dict[str, Arrays]:
     except (BadZipFile, EOFError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is not an .npz file, such as numpy.savez writes.") from error
     sides: dict[str, Arrays] = {}
+    unknown = list(keys)
     with archive:
         for side, prefix in _SIDES.items():
             for name, pattern in _COLUMNS.items():
@@ -66,6 +68,7 @@ def _arrays(path: Path) -> dict[str, Arrays]:
                 try:
                     for key in present:
                         sides.setdefault(side, {})[name] = archive[key]
+                        unknown.remove(key)
                 except (BadZipFile, ValueError) as error:
                     raise InputError(
                         f"The array {present[0]} in {path} is damaged or holds Python objects, "
@@ -76,6 +79,10 @@ def _arrays(path: Path) -> dict[str, Arrays]:
             f"{path} holds {', '.join(keys) or 'nothing'}. Name the arrays vectors and labels, "
             "or else query, query_ids, gallery and gallery_ids."
         )
+    if any("cam" in key.lower() for key in unknown):
+        raise InputError(f"{path} holds {some_of(unknown)}. Name its cameras' array cameras.")
+    if unknown:
+        emit(Note(f"Ignored these arrays in {path.name}: {some_of(unknown)}.", warning=True))
     return sides
 
 
@@ -86,16 +93,18 @@ def _table(found: Arrays, side: str, path: Path, need_labels: bool) -> Arrays:
     vectors = as_rows(found.pop("vectors"), f"{side or 'array of vectors'} in {path}")
     rows = range(len(vectors))
     if "num_query" in found:
-        queries = found.pop("num_query").ravel()[0]
-        found["splits"] = np.where(np.array(rows) < queries, QUERY, GALLERY)
+        count = found.pop("num_query").ravel().tolist()
+        if len(count) != 1 or count[0] not in rows[1:]:
+            raise InputError(f"num_query in {path} must be one number from 1 to {rows[-1]}.")
+        found["splits"] = np.where(np.array(rows) < count[0], QUERY, GALLERY)
     elif side:
         found["splits"] = np.full(len(rows), side)
     table = {name: _column(values, name, len(rows), path) for name, values in found.items()}
     if "splits" in table:
-        given = [str(split).strip().lower() for split in table["splits"]]
-        for split in set(given):
-            require_one_of("split", split, SPLIT_NAMES)
-        table["splits"] = column(SPLIT_NAMES[split] for split in given)
+        splits = {given: split_named(str(given)) for given in set(table["splits"])}
+        if odd := [given for given, split in splits.items() if not split]:
+            raise InputError(f"A split is train, val, test, query or gallery, not {some_of(odd)}.")
+        table["splits"] = column(splits[given] for given in table["splits"])
     if "paths" not in table:
         table["paths"] = column(f"{side or 'row'} {row}" for row in rows)
     return {"vectors": vectors, "labels": column([""] * len(rows)), **table}
@@ -104,6 +113,9 @@ def _table(found: Arrays, side: str, path: Path, need_labels: bool) -> Arrays:
 def _column(values: np.ndarray, name: str, rows: int, path: Path) -> np.ndarray:
     if values.shape not in ((rows,), (rows, 1), (1, rows)):
         raise InputError(f"{path} has {rows:,} vectors, but {name} of shape {list(values.shape)}.")
-    values = np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values
+    if values.dtype.kind == "S":
+        values = np.strings.decode(values, "utf-8", "backslashreplace")
+    elif values.dtype.kind not in "biuf":
+        values = values.astype(str)
     Codebook().encode(values.ravel(), name)  # refuses missing values
     return column(values.ravel().tolist())

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from resight.errors import require_positive
+from resight.errors import require_count, require_positive
 from resight.losses.base import PairLoss
 from resight.losses.descent import Cost
 from resight.losses.entries import Entries
@@ -58,11 +58,11 @@ class SmoothAPLoss(PairLoss):
 class FastAPLoss(PairLoss):
     """Ranks are read from soft histograms of squared distance. Cakir et al. 2019."""
 
-    score = "squared"
+    score = "chord"
 
     def __init__(self, bins: int = 10):
         super().__init__()
-        require_positive(bins=bins)
+        require_count(bins=bins)
         self.bins = bins
 
     def cost(self, tile: Tile) -> Cost:

@@ -1,14 +1,15 @@
 """What every loss has in common: checked input, full precision, and statistics."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from resight.errors import InputError
-from resight.losses.descent import Cost, Descent, Spokes
+from resight.losses.descent import Cost, Descent
+from resight.losses.mining import Spokes, hardest
 from resight.losses.numerics import no_autocast, widen
 from resight.losses.pairs import Bank, Distance, Outcome, Pairs, Score, Tile
 
@@ -26,10 +27,10 @@ class Summable(nn.Module):
 
         return WeightedSum(self, other)
 
-    def __radd__(self, other: nn.Module) -> "WeightedSum":
+    def __radd__(self, other: Any) -> "WeightedSum":
         from resight.losses.weighted import WeightedSum
 
-        return WeightedSum(other, self)
+        return WeightedSum(self) if other == 0 else WeightedSum(other, self)  # sum() starts at 0
 
     def __mul__(self, weight: float | Sequence[float]) -> "WeightedSum":
         from resight.losses.weighted import Term, WeightedSum
@@ -123,11 +124,6 @@ class PairLoss(Loss):
         outcome = self.descend(pairs, stats)
         self.remember(pairs.points, labels, stats)
         return pairs.attach(outcome)
-
-
-def hardest(tile: Tile) -> tuple[Tensor, Tensor, Tensor]:
-    """The columns of the farthest positive and nearest negative, and which anchors have both."""
-    return tile.column_of(tile.positives.largest()[1]), tile.negatives.smallest()[1], tile.valid
 
 
 def checked_labels(embeddings: Tensor, labels: Tensor | ArrayLike) -> Tensor:

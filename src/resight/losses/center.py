@@ -1,17 +1,19 @@
 """Center loss, whose centres follow the optimiser's steps without being its parameters."""
 
 from functools import cache
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from resight.errors import InputError, require_positive
+from resight.errors import InputError, require_count, require_positive
 from resight.losses.base import Stats, checked_labels
 from resight.losses.class_base import ClassLoss
-from resight.losses.numerics import widen
+from resight.losses.numerics import sent, widen
+from resight.losses.packing import Rows, pack, unpack
+from resight.losses.pairs import Bank
 from resight.losses.ranks import gather_rows
 
 
@@ -27,11 +29,12 @@ class CenterLoss(ClassLoss):
 
     def __init__(self, num_classes: int, dim: int, rate: float = 0.5, *, every: int = 1):
         super().__init__(num_classes, dim)
-        require_positive(rate=rate, every=every)
+        require_positive(rate=rate)
+        require_count(every=every)
         self.rate, self.every = rate, every
         self.sums_over_ranks = True
         self.register_buffer("centers", torch.randn(num_classes, dim))
-        self._seen: list[tuple[Tensor, Tensor]] = []
+        self._seen: list[Rows] = []
         self._steps = 0
 
     @torch.no_grad()
@@ -44,9 +47,17 @@ class CenterLoss(ClassLoss):
         places = labels[:, None].expand_as(features)
         self.centers.copy_(means.scatter_reduce(0, places, features, "mean", include_self=False))
 
-    def against_classes(self, x: Tensor, labels: Tensor) -> tuple[Tensor, Stats]:
+    def forward(
+        self, embeddings: Tensor, labels: Tensor | ArrayLike, *, bank: Bank | None = None
+    ) -> Tensor:
+        value = super().forward(embeddings, labels, bank=bank)
         if self.training and torch.is_grad_enabled():
-            self._note(x.detach().clone(), labels.clone())
+            # An empty batch is noted too, or its rank would miss the others' sum.
+            x, labels, _ = self._last[0]
+            self._note(x, sent(labels, x.device))
+        return value
+
+    def against_classes(self, x: Tensor, labels: Tensor) -> tuple[Tensor, Stats]:
         return (x - self.centers[labels]).square().sum() / (2 * len(x)), {}
 
     def _note(self, x: Tensor, labels: Tensor) -> None:
@@ -62,8 +73,9 @@ class CenterLoss(ClassLoss):
     @torch.no_grad()
     def _step(self) -> None:
         self._steps += 1
-        if self._steps % self.every:
+        if self._steps < self.every:
             return
+        self._steps = 0
         x, labels = (
             torch.cat(parts).to(self.centers.device) for parts in zip(*self._seen, strict=True)
         )
@@ -76,11 +88,12 @@ class CenterLoss(ClassLoss):
         pull = torch.where(sound[:, None], self.centers[labels] - x, 0) / counts[labels, None]
         self.centers.index_add_(0, labels, pull.to(self.centers.dtype), alpha=-self.rate)
 
-    def get_extra_state(self) -> dict[str, Any]:
-        return {"seen": list(self._seen), "steps": self._steps}
+    def get_extra_state(self) -> Tensor:
+        return pack(self._steps, self._seen)
 
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self._seen, self._steps = list(state["seen"]), state["steps"]
+    def set_extra_state(self, state: Tensor) -> None:
+        self._steps, seen = unpack(state)
+        self._seen = [(x.to(widen(self.centers)), y.to(self.centers.device)) for x, y in seen]
 
 
 _MOST_WAITING = 10_000

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from resight.errors import InputError, require_positive
+from resight.errors import InputError, require_count
 from resight.losses.base import Loss, Stats
 from resight.losses.class_sweep import Sweep, Swept
-from resight.losses.numerics import nan_if_unsound, unit
+from resight.losses.numerics import nan_if_unsound, sent, unit
 from resight.losses.pairs import Bank
 
 
@@ -16,7 +16,7 @@ class ClassLoss(Loss):
 
     def __init__(self, num_classes: int, dim: int):
         super().__init__()
-        require_positive(num_classes=num_classes, dim=dim)
+        require_count(num_classes=num_classes, dim=dim)
         self.num_classes, self.dim = num_classes, dim
         self._checked_once = False
 
@@ -32,7 +32,7 @@ class ClassLoss(Loss):
             raise InputError(f"This loss was built for dim={self.dim}, not {x.shape[1]}.")
         self._check_range(labels)
         x = unit(x) if self.normalize else x
-        value, stats = self.against_classes(x, labels.to(x.device, non_blocking=True))
+        value, stats = self.against_classes(x, sent(labels, x.device))
         stats["valid_anchors"] = torch.full((), len(x), device=x.device)
         self.remember(x.detach().clone(), labels, stats)
         return nan_if_unsound(value, x.detach())
@@ -66,7 +66,7 @@ class CrossEntropyLoss(ClassLoss):
         self, num_classes: int, dim: int, *, centres: int = 1, smoothing: float, sample_rate: float
     ):
         super().__init__(num_classes, dim)
-        require_positive(centres=centres)
+        require_count(centres=centres)
         if not 0 <= smoothing < 1:
             raise InputError(f"smoothing must be at least 0 and below 1, not {smoothing}.")
         if not 0 < sample_rate <= 1:

@@ -78,7 +78,7 @@ class _Sweeping(Function):
         classes = weight.view(-1, centres, x.shape[1])
         step = max(1, numerics.tile_entries(x.device) // (2 * max(x.shape) * centres))
         parts, total, room = [], x.new_zeros(len(x)), _KEPT_BYTES * keep
-        kept: list[Tensor | None] = []
+        kept: list[Tensor | None] = []  # the first tiles' fields, end to end, as autograd wants
         for first in range(0, len(classes), step):
             part, part_total, tile = sweep.tile(x, classes[first : first + step], labels - first)
             parts.append(part)
@@ -92,7 +92,8 @@ class _Sweeping(Function):
     @staticmethod
     def backward(ctx: Any, grad_parts: Tensor, grad_total: Tensor, grad_own: Tensor) -> Any:
         numerics.refuse_second_derivative()
-        (x, weight, labels, *kept), sweep, step = ctx.saved_tensors, ctx.sweep, ctx.step
+        x, weight, labels, *kept = ctx.saved_tensors
+        sweep, step = ctx.sweep, ctx.step
         grad_x, grad_weight = torch.zeros_like(x), x.new_empty(weight.shape)
         classes, grad_classes = (t.view(-1, ctx.centres, x.shape[1]) for t in (weight, grad_weight))
         grad_parts = numerics.flush_tiny(grad_parts).split(step if sweep.by_class else 1)

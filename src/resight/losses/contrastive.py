@@ -20,27 +20,25 @@ class ContrastiveLoss(PairLoss):
         self.pos_margin, self.neg_margin = pos_margin, neg_margin
 
     def descend(self, pairs: Pairs, stats: Stats) -> Outcome:
-        if len(pairs.spans) == 1:
-            return self._in_one_product(pairs)
         pull, push = (Descent(pairs, "euclidean", symmetric=True) for _ in range(2))
         any_valid = pairs.points.new_zeros(())
         for tile in pairs.tiles("euclidean"):
             pulled, by_p = tile.positives.hinge_sum_(1, self.pos_margin)
             pushed, by_n = tile.negatives.hinge_sum_(-1, self.neg_margin)
-            push.add(tile, Cost(pushed, -by_n.sum(), torch.zeros_like(by_p), by_n))
-            pull.add(tile, Cost(pulled, by_p.sum(), by_p, by_n.zero_()))
+            pulling, pushing = by_p.sum(), by_n.sum().neg_()
+            if len(pairs.spans) == 1:
+                # Both means' sizes are known, so they can share a denominator and a product.
+                size = pushing.clamp_min(1)
+                ratio = size / pulling.clamp_min(1)
+                push.add(tile, Cost(pushed.addcmul_(pulled, ratio), size, by_p.mul_(ratio), by_n))
+                return push.outcome().times(tile.valid.amax())
+            push.add(tile, Cost(pushed, pushing, torch.zeros_like(by_p), by_n))
+            pull.add(tile, Cost(pulled, pulling, by_p, by_n.zero_()))
             any_valid.clamp_min_(tile.valid.amax())
-        return pull.outcome().plus(push.outcome()).times(any_valid)
-
-    def _in_one_product(self, pairs: Pairs) -> Outcome:
-        """With a single tile both means' sizes are known, so they can share a denominator."""
-        (tile,), descent = pairs.tiles("euclidean"), Descent(pairs, "euclidean", symmetric=True)
-        pulled, by_p = tile.positives.hinge_sum_(1, self.pos_margin)
-        pushed, by_n = tile.negatives.hinge_sum_(-1, self.neg_margin)
-        size = by_n.sum().neg_().clamp_min(1)
-        ratio = size / by_p.sum().clamp_min(1)
-        descent.add(tile, Cost(pushed.addcmul_(pulled, ratio), size, by_p.mul_(ratio), by_n))
-        return descent.outcome().times(tile.valid.amax())
+        near, far = pull.outcome(), push.outcome()
+        if near.direction is not None and far.direction is not None:
+            near.direction.addcmul_(far.direction, far.factor / near.factor)
+        return near._replace(value=near.value + far.value).times(any_valid)
 
 
 class _TemperedLoss(PairLoss):
@@ -147,7 +145,7 @@ class NCALoss(PairLoss):
     Goldberger et al. 2004.
     """
 
-    score = "squared"
+    score = "chord"
 
     def __init__(self, scale: float = 1.0):
         super().__init__()

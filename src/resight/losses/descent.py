@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from resight.losses.pairs import Distance, Outcome, Pairs, Score, Tile
+from resight.losses.pairs import Outcome, Pairs, Score, Tile
 
-_SLOPE_OF_PRODUCT = {"similarity": 1, "cosine": -1, "squared": -2, "euclidean": -1}
+_SLOPE_OF_PRODUCT = {"similarity": 1, "cosine": -1, "squared": -2, "chord": -2, "euclidean": -1}
 
 
 class Cost(NamedTuple):
@@ -46,26 +46,33 @@ class Descent:
         slopes = cost.by_negatives.scatter_add_(1, tile.roles.positives, cost.by_positives)
         if tile.inverse_distances is not None:
             slopes.mul_(tile.inverse_distances)
+        if len(slopes) == len(tile.columns):
+            self._pull = self._from_all_rows(slopes, tile)
+        else:
+            self._add_some_rows(slopes, tile)
+
+    # A distance pulls along x_j - x_i. Taking a row's sum off its diagonal gives the -x_i part,
+    # which unit rows that were not recentred can do without: it is projected out later.
+
+    def _from_all_rows(self, slopes: Tensor, tile: Tile) -> Tensor:
+        both_ways = slopes.add_(slopes) if self.symmetric else _plus_transpose(slopes)
+        if tile.recentred:
+            both_ways.diagonal().sub_(both_ways.sum(1))
+        return both_ways @ tile.columns
+
+    def _add_some_rows(self, slopes: Tensor, tile: Tile) -> None:
         x, rows, batch = tile.columns, tile.rows, len(self.pairs.points)
-        # A distance pulls along x_j - x_i. For unmoved unit rows, the x_i part is projected out.
-        differences = x is not self.pairs.columns
-        if len(slopes) == len(x):
-            both_ways = slopes.add_(slopes) if self.symmetric else _plus_transpose(slopes)
-            if differences:
-                both_ways.diagonal().sub_(both_ways.sum(1))
-            self._pull = both_ways @ x
-            return
         if self._pull is None:
             self._pull = torch.zeros_like(self.pairs.points)
         if self.symmetric:
             slopes[:, batch:].div_(2)  # a bank's columns are no anchors, so they count once
         else:
             self._pull.addmm_(slopes[:, :batch].T, x[rows])
-            if differences:
+            if tile.recentred:
                 self._pull.addcmul_(x[:batch], slopes[:, :batch].sum(0)[:, None], value=-1)
-        if differences:
+        if tile.recentred:
             slopes[:, rows].diagonal().sub_(slopes.sum(1))
-        self._pull[rows].addmm_(slopes, x, alpha=1 + self.symmetric)
+        self._pull[rows].addmm_(slopes, x, alpha=2 if self.symmetric else 1)
 
     def outcome(self) -> Outcome:
         assert self._sums
@@ -80,41 +87,3 @@ def _plus_transpose(square: Tensor) -> Tensor:
     if len(square) % 512 == 0:
         return square.T.contiguous().add_(square)
     return square + square.T
-
-
-class Spokes:
-    """Exact distances from each anchor to two columns of its own choosing."""
-
-    def __init__(self, pairs: Pairs, kind: Distance, *chosen: Tensor):
-        self.pairs, self.kind, self.chosen = pairs, kind, torch.cat(chosen).view(-1)
-        self.ends = pairs.columns.index_select(0, self.chosen).view(-1, *pairs.points.shape)
-        if kind == "cosine":
-            self.lengths = 1 - (self.ends * pairs.points).sum(2, keepdim=True)
-        else:
-            self.lengths = torch.linalg.vector_norm(
-                self.ends.sub_(pairs.points), dim=2, keepdim=True
-            )
-            self.lengths = self.lengths.square_() if kind == "squared" else self.lengths
-
-    def gradient_(self, slopes: Tensor) -> Tensor:
-        """Of Σ slopes · (first length - second length), for the points."""
-        points, columns = self.pairs.points, self.pairs.columns
-        signed = torch.stack([slopes, -slopes])
-        if self.kind == "cosine":
-            at_ends, at_anchors = points * -signed, self.ends.mul_(signed)
-        else:
-            stretch = (
-                signed * 2
-                if self.kind == "squared"
-                else (signed / self.lengths).nan_to_num_(0, 0, 0)
-            )
-            at_ends = at_anchors = self.ends.mul_(stretch)
-        gradient = torch.add(*at_anchors.unbind()).neg_()
-        if points is columns:
-            return gradient.index_add_(0, self.chosen, at_ends.flatten(0, 1))
-        return (
-            gradient
-            + torch.zeros_like(columns).index_add_(0, self.chosen, at_ends.flatten(0, 1))[
-                : len(points)
-            ]
-        )

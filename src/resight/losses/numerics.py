@@ -34,6 +34,11 @@ def widen(x: Tensor) -> Tensor:
     return x if x.dtype in (torch.float32, torch.float64) else x.float()
 
 
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting, except on the way to the host, where it could be read before it arrives."""
+    return tensor.to(device, non_blocking=device.type != "cpu")
+
+
 def row_dots(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1, keepdim=True)
 

@@ -12,7 +12,9 @@ from resight.losses.entries import Entries
 from resight.losses.roles import Roles, cast_roles
 
 Distance = Literal["euclidean", "squared", "cosine"]
-Score = Literal["similarity"] | Distance
+#: "chord" is the squared distance between unit rows: quicker than "squared", but only as precise
+#: as a cosine.
+Score = Literal["similarity", "chord"] | Distance
 
 
 class Bank(NamedTuple):
@@ -32,11 +34,6 @@ class Outcome(NamedTuple):
     def times(self, weight: Tensor) -> "Outcome":
         return Outcome(self.value * weight, self.direction, self.factor * weight)
 
-    def plus(self, other: "Outcome") -> "Outcome":
-        if self.direction is not None and other.direction is not None:
-            self.direction.addcmul_(other.direction, other.factor / self.factor)
-        return self._replace(value=self.value + other.value)
-
 
 class Tile(NamedTuple):
     """Some anchors' scores against every column: s for similarity, d for a distance."""
@@ -46,6 +43,7 @@ class Tile(NamedTuple):
     roles: Roles
     rows: slice
     columns: Tensor  # the vectors that were multiplied
+    recentred: bool  # whether they were moved first
     inverse_distances: Tensor | None  # for Euclidean scores, and 0 where d is
 
     @property
@@ -94,7 +92,8 @@ class Pairs:
                 inverse = _root_(scores, own) if score == "euclidean" else None
             roles = self.roles(rows)
             positives = Entries(scores.gather(1, roles.positives), roles.padding)
-            yield Tile(positives, Entries(scores, roles.own_class), roles, rows, columns, inverse)
+            negatives, recentred = Entries(scores, roles.own_class), columns is not self.columns
+            yield Tile(positives, negatives, roles, rows, columns, recentred, inverse)
 
     def mine(self, kind: Distance, choose: Callable[[Tile], Sequence[Tensor]]) -> Sequence[Tensor]:
         """Join what `choose` picks in each tile. Euclidean distances come squared."""
@@ -132,15 +131,17 @@ class Pairs:
         """The vectors to multiply and, for Euclidean scores, their squared lengths."""
         if score in ("similarity", "cosine"):
             return self.columns, None
-        if score == "squared" and self.inverse_norms is not None:
-            return self.columns, self.inverse_norms.sign()
-        # Moving the origin into the batch keeps small distances from cancelling to noise.
-        moved = self.columns - self.columns[0]
+        if score == "chord":
+            return self.columns, self.norms.sign()
+        # Moving the origin into the batch keeps small distances from cancelling to noise. Any unit
+        # row will do, but a raw one might be an outlier.
+        raw, stride = self.inverse_norms is None, len(self.columns) // 9 + 1
+        moved = self.columns - (self.columns[::stride].median(0)[0] if raw else self.columns[0])
         return moved, numerics.row_dots(moved, moved)
 
 
 def _root_(squared: Tensor, lengths: Tensor) -> Tensor:
     """Turn squares into distances, taking those within rounding of 0 for 0. Returns 1 / d."""
-    noise = lengths * (8 * torch.finfo(squared.dtype).eps)
+    noise = lengths * (2**-40 if squared.dtype == torch.float64 else 2**-19)
     real = torch.gt(squared, noise, out=torch.empty_like(squared))
     return real.div_(squared.mul_(real).sqrt_()).nan_to_num_()

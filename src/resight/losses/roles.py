@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from resight.losses.numerics import sent
+
 
 class Roles(NamedTuple):
     """Column numbers for some anchors. Short rows are padded with the anchor's own. Read-only."""
@@ -55,6 +57,6 @@ def _listing(layout: bytes, device: torch.device) -> Callable[[slice], Roles]:
         members = order[start + (ranks[first:stop, None] - start + steps * ~padding) % size]
         valid = ((size > 1) & (size < len(order))).astype(np.float32)
         parts = members, members[:, 1:], padding[:, 1:], valid
-        return Roles(*(torch.from_numpy(part).to(device, non_blocking=True) for part in parts))
+        return Roles(*(sent(torch.from_numpy(part), device) for part in parts))
 
     return lambda rows: roles(rows.start, rows.stop)

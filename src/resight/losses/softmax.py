@@ -26,17 +26,26 @@ class SoftmaxLoss(CrossEntropyLoss):
 class _CosineLoss(CrossEntropyLoss):
     """Logits are scale · s. A subclass may handicap the target's cosine."""
 
-    scale: Scale
+    scaling: Scale
+
+    @property
+    def scale(self) -> Tensor | float:
+        """The present value. Setting it makes it fixed."""
+        return self.scaling()
+
+    @scale.setter
+    def scale(self, value: float) -> None:
+        self.scaling = Scale(value)
 
     def target_cosine(self, x: Tensor, own: Tensor) -> Tensor:
         return super().target_logit(x, own)
 
     def target_logit(self, x: Tensor, own: Tensor) -> Tensor:
-        return self.scale() * self.target_cosine(x, own)
+        return self.scale * self.target_cosine(x, own)
 
     def sweep(self, x: Tensor, weight: Tensor, labels: Tensor) -> Swept:
         # Cheaper than scaling the scores, and it gives a learnt scale its gradient.
-        return super().sweep(x * self.scale(), weight, labels)
+        return super().sweep(x * self.scale, weight, labels)
 
 
 class NormSoftmaxLoss(_CosineLoss):
@@ -60,13 +69,13 @@ class NormSoftmaxLoss(_CosineLoss):
             require_one_of("scale", scale, ["adacos"])
             if learn_scale:
                 raise InputError("A scale is either learnt or set by AdaCos: drop one of the two.")
-            self.scale = AdaCosScale(num_classes)
+            self.scaling = AdaCosScale(num_classes)
         else:
-            self.scale = LearntScale(scale, rate=1) if learn_scale else Scale(scale)
+            self.scaling = LearntScale(scale, rate=1) if learn_scale else Scale(scale)
 
     def observe(self, x: Tensor, swept: Swept) -> None:
-        if self.training and isinstance(self.scale, AdaCosScale):
-            self.scale.adapt(swept.logsumexp, self.target_cosine(x, swept.own))
+        if self.training and isinstance(self.scaling, AdaCosScale):
+            self.scaling.adapt(swept.logsumexp, self.target_cosine(x, swept.own))
 
 
 class CosFaceLoss(_CosineLoss):
@@ -89,7 +98,7 @@ class CosFaceLoss(_CosineLoss):
     ):
         super().__init__(num_classes, dim, smoothing=smoothing, sample_rate=sample_rate)
         self.margin = margin
-        self.scale = LearntScale(scale, rate=0.1) if learn_scale else Scale(scale)
+        self.scaling = LearntScale(scale, rate=0.1) if learn_scale else Scale(scale)
 
     def target_cosine(self, x: Tensor, own: Tensor) -> Tensor:
         return super().target_cosine(x, own) - self.margin
@@ -122,7 +131,7 @@ class ArcFaceLoss(_CosineLoss):
         )
         if not 0 <= margin <= math.pi / 2:
             raise InputError(f"ArcFace's margin is in radians, from 0 to π/2, not {margin}.")
-        self.margin, self.scale = margin, Scale(scale)
+        self.margin, self.scaling = margin, Scale(scale)
 
     def other_logits(self, s: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.centres == 1:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from resight.errors import InputError, require_one_of
 from resight.losses.base import Stats, Summable
-from resight.losses.wrappers import Wrapper
+from resight.losses.wrappers import AcrossRanks, Wrapper
 
 Reads = Literal["embeddings", "features"]
 
@@ -19,7 +19,7 @@ class Term(NamedTuple):
     """One loss of a sum.
 
     weight: A number, or one for each equal part of training: `[0.1, 0.3, 0.05]` is for thirds.
-    reads: The model's output ("embeddings"), or what enters its neck ("features").
+    reads: The model's output ("embeddings"), or what enters its neck ("features"), if given.
     """
 
     loss: nn.Module
@@ -60,6 +60,9 @@ class WeightedSum(Summable):
                 f"Progress runs from 0 to 1, not {share}: divide by the number of steps."
             )
         self._progress = share
+        for loss in self.losses.values():
+            if isinstance(loss, AcrossRanks):
+                loss.set_progress(share)
 
     @property
     def weights(self) -> dict[str, float]:
@@ -79,9 +82,11 @@ class WeightedSum(Summable):
     def forward(
         self, embeddings: Tensor, labels: Tensor | ArrayLike, features: Tensor | None = None
     ) -> Tensor:
-        if features is None and "features" in self.reads.values():
-            raise InputError("A term reads features: call loss(embeddings, labels, features=...).")
-        inputs, weighted = {"embeddings": embeddings, "features": features}, []
+        inputs = {
+            "embeddings": embeddings,
+            "features": embeddings if features is None else features,
+        }
+        weighted = []
         for name, weight in self.weights.items():
             value = self.losses[name](inputs[self.reads[name]], labels)
             if not isinstance(value, Tensor) or value.ndim:

@@ -1,14 +1,14 @@
 """Wrappers that give a loss more rows to compare than one process's batch."""
 
-from typing import Any
-
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from resight.errors import InputError, require_positive
+from resight.errors import InputError, require_count
 from resight.losses.base import PairLoss, Stats, Summable, checked_labels
 from resight.losses.center import CenterLoss
+from resight.losses.numerics import sent, widen
+from resight.losses.packing import Rows, pack, unpack
 from resight.losses.pairs import Bank
 from resight.losses.ranks import gather_rows
 
@@ -33,35 +33,34 @@ class MemoryBank(Wrapper):
         if not isinstance(loss, PairLoss):
             raise InputError(f"A memory bank wraps one pair loss, not {type(loss).__name__}.")
         super().__init__(loss)
-        require_positive(size=size)
+        require_count(size=size)
         self.size, self.warmup = size, warmup
-        self._rows: list[Tensor] = []
+        self._rows: list[Rows] = []  # none at first, then one
         self._batches = 0
 
     def forward(self, embeddings: Tensor, labels: Tensor | ArrayLike) -> Tensor:
         labels = checked_labels(embeddings, labels)
         if not self.training:
             return self.loss(embeddings, labels)
-        bank = (
-            Bank(self._rows[0].to(embeddings.device), self._rows[1].to(labels.device))
-            if self._rows
-            else None
-        )
-        value = self.loss(embeddings, labels, bank=bank)
+        rows, labels = widen(embeddings.detach()), sent(labels, embeddings.device)
+        old = [Bank(x.to(rows), y.to(rows.device)) for x, y in self._rows]
+        value = self.loss(embeddings, labels, bank=old[0] if old else None)
         self._batches += 1
-        if self._batches > self.warmup:
-            # One overflowed batch would otherwise turn the loss NaN until it left the bank.
-            rows = embeddings.detach()
-            new = Bank(torch.where(rows.isfinite().all(1, keepdim=True), rows, 0), labels)
-            joined = zip(*([bank, new] if bank else [new]), strict=True)
-            self._rows = [torch.cat(parts)[-self.size :] for parts in joined]
+        if self._batches > self.warmup and len(rows):
+            self._rows = [self._newest(*map(torch.cat, zip(*old, (rows, labels), strict=True)))]
         return value
 
-    def get_extra_state(self) -> dict[str, Any]:
-        return {"rows": self._rows, "batches": self._batches}
+    def _newest(self, rows: Tensor, labels: Tensor) -> Rows:
+        """A row that overflowed gives way to an older one, or else to a copy of a sound one."""
+        sound, order = rows.isfinite().all(1).long().sort(stable=True)
+        kept = torch.where(sound > 0, order, order[-1:])[-self.size :]
+        return rows[kept].nan_to_num_(0, 0, 0), labels[kept]
 
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self._rows, self._batches = state["rows"], state["batches"]
+    def get_extra_state(self) -> Tensor:
+        return pack(self._batches, self._rows)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._batches, self._rows = unpack(state)
 
 
 class AcrossRanks(Wrapper):
@@ -77,6 +76,11 @@ class AcrossRanks(Wrapper):
         for part in loss.modules():
             if isinstance(part, CenterLoss):
                 part.sums_over_ranks = False  # it is handed every rank's rows already
+
+    def set_progress(self, share: float) -> None:
+        """For a sum whose weights follow a schedule."""
+        if tell := getattr(self.loss, "set_progress", None):
+            tell(share)
 
     def forward(self, embeddings: Tensor, labels: Tensor | ArrayLike, **features: Tensor) -> Tensor:
         labels = checked_labels(embeddings, labels)

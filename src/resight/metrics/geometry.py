@@ -14,6 +14,26 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return units
 
 
+def as_whole_numbers(rows: np.ndarray) -> np.ndarray | None:
+    """Hash codes and quantised rows, scaled or not, as the small integers that they stand for."""
+
+    def whole(values: np.ndarray) -> bool:
+        return bool((np.abs(values) < 2**16).all() and (values == values.round()).all())
+
+    def by_largest(values: np.ndarray) -> np.ndarray:
+        largest = np.abs(values).max(1, keepdims=True)
+        return values / np.where(largest > 0, largest, 1)
+
+    for form in (np.asarray, by_largest):
+        if whole(form(rows[:8])) and whole(candidate := form(rows)):
+            return candidate
+    return None
+
+
+def inverse_lengths(rows: np.ndarray) -> np.ndarray:
+    return 1 / np.sqrt(np.einsum("ij,ij->i", rows, rows).clip(1))  # whole rows are 0 or at least 1
+
+
 def with_lengths(query: np.ndarray, gallery: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Rows (2q, -|q|², -1) and (g, 1, |g|²), whose product is -|q - g|², and their unit."""
     # Far from the origin, distances cancel to noise. A median also keeps whole numbers exact.

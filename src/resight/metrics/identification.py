@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from resight.errors import InputError, require_positive
+from resight.errors import InputError, require_count
 from resight.labels import Codebook, Groups
 from resight.metrics.inputs import Labels, Vectors, device_of, labelled_sides
 from resight.metrics.scorer import Best, Metric, Scorer
@@ -33,7 +33,7 @@ def knn_accuracy(
 
     A tied vote goes to the identity with the nearest item. Queries with no match are skipped.
     """
-    require_positive(k=k)
+    require_count(k=k)
     queries, items, protocol = labelled_sides(
         query, query_ids, gallery, gallery_ids, query_cameras, gallery_cameras
     )
@@ -53,7 +53,7 @@ def knn_accuracy(
             right += bool(len(marks)) and Counter(voters[nearest]).most_common(1)[0][0] == _OWN
         return right
 
-    right = Scorer(queries, items, metric, device or device_of(query)).map_rows(count_right)
+    right = Scorer(queries, items, metric, device_of(query, device)).map_rows(count_right)
     return float(sum(right) / np.count_nonzero(protocol.match_counts()))
 
 
@@ -99,7 +99,7 @@ def open_set(
             values[own] = -np.inf
         return np.stack([right, scores.max(1)])
 
-    scorer = Scorer(queries, items, metric, device or device_of(query))
+    scorer = Scorer(queries, items, metric, device_of(query, device))
     right, wrong = np.hstack(scorer.map_rows(bests))
     absent = protocol.members.sizes[protocol.query_ids] == protocol.leave_one_out
     strangers = np.sort(wrong if all_as_strangers or not absent.any() else wrong[absent])[::-1]
@@ -130,7 +130,7 @@ def one_shot(
 
     With `groups` (a label for each row, such as its alphabet), rivals share the query's group.
     """
-    require_positive(trials=trials)
+    require_count(trials=trials)
     rows, _, protocol = labelled_sides(embeddings, ids, None, None, cameras, None)
     members = protocol.members
     group = np.zeros(len(rows), int) if groups is None else Codebook().encode(groups, "groups")

@@ -34,9 +34,9 @@ def _off_device(values: Any) -> Any:
     return values.detach().float().cpu().numpy() if hasattr(values, "detach") else values
 
 
-def device_of(vectors: Vectors) -> Any:
-    """The accelerator that a tensor lies on, if any."""
-    return None if getattr(vectors, "is_cpu", True) else vectors.device
+def device_of(vectors: Vectors, asked: Any) -> Any:
+    """The device asked for, or else the accelerator that a tensor lies on, if any."""
+    return vectors.device if asked is None and not getattr(vectors, "is_cpu", True) else asked
 
 
 def as_sides(query: Vectors, gallery: Vectors | None) -> tuple[np.ndarray, np.ndarray]:

@@ -81,3 +81,8 @@ def tally_bits(scores: np.ndarray, low_bits: int, slots: np.ndarray, counts: np.
             counts[key >> low_bits] += 1
         elif slots[key >> low_bits] >= 0:
             counts[(slots[key >> low_bits] << low_bits) + (key & (2**low_bits - 1))] += 1
+
+
+def float_of_key(keys: np.ndarray) -> np.ndarray:
+    """Undoes the keys of `tally_bits`."""
+    return np.abs(keys - 2**31).astype(np.uint32).view(np.float32) * np.sign(keys - 2**31)

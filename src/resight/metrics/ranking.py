@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from resight.errors import InputError, require_positive
+from resight.errors import InputError, require_count
 from resight.metrics.inputs import Labels, Protocol, Vectors, device_of, labelled_sides
 from resight.metrics.rerank import Rerank, Reranker, expanded
 from resight.metrics.scorer import Metric, Scorer, Strip
@@ -49,21 +49,17 @@ def evaluate(
     >>> round(scores.map, 4), scores.scored
     (0.8333, 1)
     """
-    require_positive(max_rank=max_rank)
-    if expand < 0:
-        raise InputError(f"expand is a number of neighbours, not {expand}.")
-    device = device or device_of(query)
+    require_count(max_rank=max_rank)
+    require_count(0, expand=expand)
+    if not isinstance(rerank, Rerank) and rerank not in (True, False):
+        raise InputError(f"rerank is True, False or a resight.metrics.Rerank, not {rerank!r}.")
+    device = device_of(query, device)
     queries, items, protocol = labelled_sides(
         query, query_ids, gallery, gallery_ids, query_cameras, gallery_cameras
     )
 
     def scores(scorer: Scorer, reranker: Reranker | None = None) -> Scores:
-        large = len(queries) * len(items) > _WORTH_COMPILING
-        if (
-            large
-            and not reranker
-            and protocol.members.sizes[protocol.query_ids].mean() <= _FEW_MATCHES
-        ):
+        if not reranker and _suits_counting(protocol):
             tiles = scorer.map_strips(partial(_by_counting, protocol))
         else:
             tiles = scorer.map_rows(partial(_by_sorting, protocol, reranker))
@@ -82,6 +78,14 @@ def evaluate(
         settings = rerank if isinstance(rerank, Rerank) else Rerank()
         reranker = Reranker(scorer, Scorer(everyone, everyone, metric, device), settings)
     return replace(scores(scorer, reranker), plain=plain)
+
+
+def _suits_counting(protocol: Protocol) -> bool:
+    """A large problem, with few matches to a query in every stretch of the queries."""
+    relatives = protocol.members.sizes[protocol.query_ids]
+    stretches = np.array_split(relatives, len(relatives) // 512 + 1)
+    large = len(protocol.query_ids) * len(protocol.gallery_ids) > _WORTH_COMPILING
+    return large and all(stretch.mean() <= _FEW_MATCHES for stretch in stretches)
 
 
 def _by_counting(protocol: Protocol, strip: Strip) -> np.ndarray:

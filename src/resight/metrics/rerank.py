@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from resight.errors import InputError, require_positive
+from resight.errors import InputError, require_count
+from resight.metrics.geometry import unit_rows
 from resight.metrics.scorer import Best, Scorer, Strip
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class Rerank:
     blend: float = 0.3
 
     def __post_init__(self) -> None:
-        require_positive(k1=self.k1, k2=self.k2)
+        require_count(k1=self.k1, k2=self.k2)
         if not 0 <= self.blend <= 1:
             raise InputError(f"blend must lie from 0 to 1, not {self.blend}.")
 
@@ -33,7 +34,8 @@ class Reranker:
     """
 
     def __init__(self, scorer: Scorer, everyone: Scorer, settings: Rerank):
-        self.scorer, self.blend, (queries, items) = scorer, settings.blend, scorer.shape
+        self.scorer, self.blend = scorer, settings.blend
+        queries, items = scorer.shape
         nearest, self.farthest = _nearest_and_farthest(everyone, max(settings.k1 + 1, settings.k2))
         vectors = _neighbourhoods(nearest, settings.k1)
         rows = np.repeat(np.arange(len(nearest)), np.diff(vectors.indptr))
@@ -65,10 +67,8 @@ def expanded(scorer: Scorer, query: np.ndarray, gallery: np.ndarray, k: int) -> 
     alone = query is gallery
 
     def visit(strip: Strip) -> Best:
-        best, own = (
-            Best(len(strip.queries), min(k, len(gallery) - alone)),
-            np.arange(len(strip.queries) * alone),
-        )
+        best = Best(len(strip.queries), min(k, len(gallery) - alone))
+        own = np.arange(len(strip.queries) if alone else 0)
         for first, scores in strip.blocks(own, own + strip.queries.start, fill=-np.inf):
             best.merge(first, scores)
         return best
@@ -77,7 +77,7 @@ def expanded(scorer: Scorer, query: np.ndarray, gallery: np.ndarray, k: int) -> 
     nearest = np.concatenate([best.columns for best in found])
     weights = np.ones(nearest.shape, np.float32)
     if scorer.metric == "cosine":
-        query, gallery = scorer.query, scorer.gallery
+        query, gallery = unit_rows(query), unit_rows(gallery)
         weights = np.concatenate([best.scores for best in found]).clip(0) ** 3
     total = query + sum(w[:, None] * gallery[c] for w, c in zip(weights.T, nearest.T, strict=True))
     return total / (1 + weights.sum(1, keepdims=True))
@@ -88,10 +88,8 @@ def _nearest_and_farthest(everyone: Scorer, k: int) -> tuple[np.ndarray, np.ndar
 
     def visit(strip: Strip) -> tuple[np.ndarray, np.ndarray]:
         own = np.arange(len(strip.queries))
-        best, lowest = (
-            Best(len(own), min(k, everyone.shape[1])),
-            np.full(len(own), np.inf, np.float32),
-        )
+        best = Best(len(own), min(k, len(everyone.gallery)))
+        lowest = np.full(len(own), np.inf, np.float32)
         for first, scores in strip.blocks(own, own + strip.queries.start, fill=np.inf):
             np.minimum(lowest, scores.min(1), out=lowest)
             best.merge(first, scores)

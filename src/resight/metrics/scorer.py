@@ -1,5 +1,6 @@
 """The one place where queries meet a gallery: scores, a tile at a time, on every core."""
 
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -10,7 +11,13 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from resight.errors import require_one_of
-from resight.metrics.geometry import repeated_rows, unit_rows, with_lengths
+from resight.metrics.geometry import (
+    as_whole_numbers,
+    inverse_lengths,
+    repeated_rows,
+    unit_rows,
+    with_lengths,
+)
 
 Metric = Literal["cosine", "euclidean"]
 Result = TypeVar("Result")
@@ -20,7 +27,6 @@ _TILE_ROWS = 1024
 _BLOCK_COLUMNS = 1024
 _BYTES_IN_TILES = 2**29
 _PAIRS_FOR_A_THREAD = 2**20
-_ONE_MAP_AT_A_TIME = Lock()  # the BLAS thread limit belongs to the whole process
 
 
 class Scorer:
@@ -33,14 +39,21 @@ class Scorer:
     def __init__(self, query: np.ndarray, gallery: np.ndarray, metric: Metric, device: Any = None):
         require_one_of("metric", metric, get_args(Metric))
         self.metric = metric
-        if metric == "cosine":
+        self._factors: tuple[np.ndarray, np.ndarray] | None = None
+        if metric == "euclidean":
+            self.query, self.gallery, self._unit = with_lengths(query, gallery)
+        elif (codes := as_whole_numbers(query)) is not None and (
+            items := as_whole_numbers(gallery)
+        ) is not None:
+            # Their products are exact and often tie, which normalising first would undo.
+            self.query, self.gallery = codes, items
+            self._factors = inverse_lengths(codes), inverse_lengths(items)
+        else:
             self.gallery = unit_rows(gallery)
             self.query = self.gallery if query is gallery else unit_rows(query)
-        else:
-            self.query, self.gallery, self._unit = with_lengths(query, gallery)
         # Each row that has a twin, the kind that it is of, and the first row of each kind.
         self.twins, self.kinds, self.firsts = repeated_rows(self.gallery)
-        self.multiply = self._on_cpu if device is None else _on_device(self, device)
+        self._product = self._on_cpu if device is None else _on_device(self, device)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -70,6 +83,12 @@ class Scorer:
         width = _BLOCK_COLUMNS + len(self.firsts)
         return self._in_threads(lambda queries: visit(Strip(self, queries)), width)
 
+    def multiply(self, queries: range, items: slice | np.ndarray, out: np.ndarray) -> None:
+        self._product(queries, items, out)
+        if self._factors:
+            out *= self._factors[1][items]
+            out *= self._factors[0][queries, None]
+
     def tie_twins(self, row: np.ndarray) -> np.ndarray:
         """Give identical gallery items the score of the first of them, in place."""
         row[self.twins] = row[self.firsts][self.kinds]
@@ -79,7 +98,10 @@ class Scorer:
         """The scores of listed pairs alone."""
         from resight.metrics.kernels import pair_products
 
-        return pair_products(self.query, self.gallery, queries.astype(int), items.astype(int))
+        scores = pair_products(self.query, self.gallery, queries.astype(int), items.astype(int))
+        if self._factors:
+            return scores * self._factors[1][items] * self._factors[0][queries]
+        return scores
 
     def squared_distances(self, scores: np.ndarray) -> np.ndarray:
         return 2 - 2 * scores if self.metric == "cosine" else -scores
@@ -93,7 +115,7 @@ class Scorer:
     def _in_threads(self, work: Callable[[range], Result], width: int) -> list[Result]:
         """Each thread multiplies and then visits its own tile, so neither waits for the other."""
         queries, items = self.shape
-        with _ONE_MAP_AT_A_TIME:
+        with _blas_turn(os.getpid()):
             workers = max((pool["num_threads"] for pool in _blas().info()), default=1)
             workers = max(1, min(workers, queries, queries * items // _PAIRS_FOR_A_THREAD))
             height = max(1, min(_TILE_ROWS, _BYTES_IN_TILES // (4 * width * workers)))
@@ -120,10 +142,8 @@ class Strip:
     def scores_of(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Of listed pairs, with rows counted from the strip's first. Twins tie with the blocks'."""
         scorer = self.scorer
-        scores, twinned = (
-            scorer.pairs(rows + self.queries.start, items),
-            np.isin(items, scorer.twins),
-        )
+        scores = scorer.pairs(rows + self.queries.start, items)
+        twinned = np.isin(items, scorer.twins)
         kinds = scorer.kinds[scorer.twins.searchsorted(items[twinned])]
         scores[twinned] = self._by_kind[rows[twinned], kinds]
         return scores
@@ -133,11 +153,8 @@ class Strip:
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Each block's first column and its scores, with `fill` for the listed pairs."""
         scorer, order = self.scorer, items.argsort()
-        rows, items, (height, width) = (
-            rows[order],
-            items[order],
-            (len(self.queries), scorer.shape[1]),
-        )
+        rows, items = rows[order], items[order]
+        height, width = len(self.queries), len(scorer.gallery)
         buffer = np.empty(height * _BLOCK_COLUMNS, np.float32)
         for first in range(0, width, _BLOCK_COLUMNS):
             bounds = first, min(first + _BLOCK_COLUMNS, width)
@@ -187,3 +204,9 @@ def _on_device(
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _blas_turn(process: int) -> Lock:
+    """The BLAS thread limit is the whole process's. A forked child needs a lock of its own."""
+    return Lock()

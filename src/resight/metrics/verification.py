@@ -84,7 +84,8 @@ def verification(
     queries, items, protocol = labelled_sides(
         query, query_ids, gallery, gallery_ids, query_cameras, gallery_cameras
     )
-    scorer = Scorer(queries, items, metric, device or device_of(query))
+    scorer = Scorer(queries, items, metric, device_of(query, device))
+    fars = list(fars)
     tops, same, different = _cells(scorer, protocol, fars)
     # Point i accepts the cells before i: all that score above the top of cell i.
     hits, errors = (np.concatenate([[0], counts.cumsum()]) for counts in (same, different))
@@ -114,32 +115,32 @@ def errors_allowed(rate: float, trials: int) -> int:
 
 def _cells(scorer: Scorer, protocol: Protocol, fars: Sequence[float]) -> tuple[np.ndarray, ...]:
     """Ranges of score, highest first: each one's top, and its same and different pairs."""
+    from resight.metrics.kernels import float_of_key
+
     coarse = _tally(scorer, protocol, np.empty(0, np.int32))
-    same, different = coarse[:, ::-1]
-    if not different.any():
+    if not coarse[1].any():
         raise InputError("Verification needs at least two identities.")
-    errors = different.cumsum()
-    wanted = [errors.searchsorted(errors_allowed(far, errors[-1]), "right") for far in fars]
-    wanted.append((errors / errors[-1] + same.cumsum() / same.sum()).searchsorted(1))
-    # The order within a cell moves the AUC only where it holds both kinds of pair.
-    mixed = np.flatnonzero(np.minimum(same, different))
-    wanted += mixed[
-        np.argsort(same[mixed] / errors[-1] * different[mixed])[-_MIXED_CELLS:]
-    ].tolist()
-    split = len(same) - 1 - np.unique(wanted)
-    slots = np.full(len(same), -1, np.int32)
+    split = _worth_splitting(coarse, fars)
+    slots = np.full(coarse.shape[1], -1, np.int32)
     slots[split] = np.arange(len(split))
     fine = _tally(scorer, protocol, slots)
     coarse[:, split] = 0
     whole, single = (np.flatnonzero(counts.any(0)) for counts in (coarse, fine))
-    cell, offset = np.divmod(single, 2**_LOW_BITS)
-    keys = (
-        np.concatenate([((whole + 1) << _LOW_BITS) - 1, (split[cell] << _LOW_BITS) + offset])
-        - 2**31
-    )
-    order = np.argsort(-keys)
-    tops = np.abs(keys).astype(np.uint32).view(np.float32) * np.sign(keys)
-    return tops[order], *np.hstack([coarse[:, whole], fine[:, single]])[:, order]
+    slot, offset = np.divmod(single, 2**_LOW_BITS)
+    tops = np.concatenate([((whole + 1) << _LOW_BITS) - 1, (split[slot] << _LOW_BITS) + offset])
+    order = np.argsort(-tops)
+    return float_of_key(tops[order]), *np.hstack([coarse[:, whole], fine[:, single]])[:, order]
+
+
+def _worth_splitting(coarse: np.ndarray, fars: Sequence[float]) -> np.ndarray:
+    """The cells that hold a threshold, and those whose inner order moves the AUC most."""
+    same, different = coarse[:, ::-1]  # highest first
+    errors = different.cumsum()
+    at_fars = errors.searchsorted([errors_allowed(far, errors[-1]) for far in fars], "right")
+    at_eer = (errors / errors[-1] + same.cumsum() / same.sum()).searchsorted(1)
+    mixed = np.flatnonzero(np.minimum(same, different))
+    most_mixed = mixed[np.argsort(same[mixed] / errors[-1] * different[mixed])[-_MIXED_CELLS:]]
+    return len(same) - 1 - np.unique([*at_fars, at_eer, *most_mixed])
 
 
 def _tally(scorer: Scorer, protocol: Protocol, slots: np.ndarray) -> np.ndarray:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import save
 
 from resight.data.decode import decode
 from resight.data.images import Picture, Size
 from resight.errors import InputError, some_of
-from resight.files import replacing
+from resight.files import intact, replacing
 from resight.losses.numerics import unit
 from resight.metrics.inputs import as_rows
 from resight.models.network import Architecture, Network
@@ -89,12 +89,9 @@ class Model:
 
     @classmethod
     def load(cls, path: Path, device: str | None = None) -> "Model":
-        try:
-            with safe_open(path, "pt") as file:
-                fields = json.loads(file.metadata()["architecture"])
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except SafetensorError as error:
-            raise InputError(f"{path} is damaged ({error}). Copy it again.") from error
+        with intact(path), safe_open(path, "pt") as file:
+            fields = json.loads(file.metadata()["architecture"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's seed
             network = Network(Architecture(**fields | {"shape": tuple(fields["shape"])}))
         network.load_state_dict(tensors)
@@ -105,7 +102,9 @@ def pick_device(name: str | None) -> torch.device:
     if name is None:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:
-        return torch.zeros(1, device=name).device
+        probe = torch.zeros(1, device=name)
+        probe.item()
+        return probe.device
     except (AssertionError, ImportError, RuntimeError) as error:
         raise InputError(f"The device {name!r} is not available here. Try --device cpu.") from error
 

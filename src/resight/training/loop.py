@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import count, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from resight.data.protocol import Trial
 from resight.data.samples import TRAIN, VALIDATION, Samples
-from resight.events import Listener, Stepped, Validated
-from resight.files import replacing
+from resight.events import Listener, Note, Stepped, Validated
+from resight.files import intact, replacing
 from resight.metrics import evaluate
 from resight.models.model import Model
 from resight.sampling import PKSampler
@@ -51,12 +52,10 @@ class Loop:
         self.validation = Trial.of(self.samples, VALIDATION)
         self.at = self._restored() if self.checkpoint.exists() else Position()
 
-    def run(self, started: float) -> Position:
-        """Train, from the checkpoint if there is one."""
-        at, budget = (
-            self.at,
-            Budget(self.learner.config, len(self.sampler), started - self.at.seconds),
-        )
+    def run(self, started: float) -> dict[str, Any]:
+        """Train, from the checkpoint if there is one. Returns how it went."""
+        at = self.at
+        budget = Budget(self.learner.config, len(self.sampler), started - at.seconds)
         if self.checkpoint.exists():
             budget.validated(at.step, took=at.validation_seconds)
         else:
@@ -80,7 +79,16 @@ class Loop:
         if at.step > validated:
             self._report(loss, budget)
             self._validate(budget)
-        return at
+        if not at.step:
+            self.emit(Note("The time ran out before the first step: give more --time.", True))
+        elif not at.best_step:
+            self.emit(Note("Training did not beat the untrained model, so that one is kept.", True))
+        spent = {"steps": at.step, "epochs": self._epoch, "seconds": at.seconds}
+        return spent | {"best_step": at.best_step}
+
+    @property
+    def _epoch(self) -> float:
+        return self.at.step / len(self.sampler)
 
     def _batches(self) -> Iterator[list[int]]:
         first_epoch, done = divmod(self.at.step, len(self.sampler))
@@ -89,7 +97,7 @@ class Loop:
             yield from islice(self.sampler, done if epoch == first_epoch else 0, None)
 
     def _report(self, loss: torch.Tensor, budget: Budget) -> None:
-        step, epoch = self.at.step, self.at.step / len(self.sampler)
+        step, epoch = self.at.step, self._epoch
         stats = {name: float(value) for name, value in self.learner.loss.stats.items()}
         left = max(0.0, budget.seconds_left(step))
         self.emit(Stepped(step, epoch, self.at.progress, left, self.learner.lr, float(loss), stats))
@@ -103,18 +111,8 @@ class Loop:
         if best := scores.map >= at.best_map:
             at.best_step, at.best_map = at.step, scores.map
             model.save(self.best_model)
-        epoch = at.step / len(self.sampler)
-        self.emit(
-            Validated(
-                at.step,
-                epoch,
-                scores.map,
-                float(scores.cmc[0]),
-                scores.identities,
-                scores.gallery_size,
-                best,
-            )
-        )
+        figures = scores.map, scores.recall_at(1), scores.identities, scores.gallery_size
+        self.emit(Validated(at.step, self._epoch, *figures, best))
         at.seconds, at.validation_seconds = budget.spent, time.monotonic() - began
         self._save()
         budget.validated(at.step, took=time.monotonic() - began)
@@ -126,7 +124,8 @@ class Loop:
             torch.save(state | self.learner.state_dict(), file)
 
     def _restored(self) -> Position:
-        state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
+        with intact(self.checkpoint):
+            state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
         self.learner.load_state_dict(state)
         torch.set_rng_state(state["random"])
         return Position(**state["position"])

@@ -10,13 +10,15 @@ import numpy as np
 from resight import metrics
 from resight.config import Reading, Scoring, checked
 from resight.data import protocol
+from resight.data.loading import with_copies
 from resight.data.protocol import Trial
 from resight.data.reader import read
 from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
+from resight.data.thumbnails import Thumbnails
 from resight.errors import InputError
 from resight.events import Listener, Working, log_notes
 from resight.models.model import pick_device
-from resight.runs import Run
+from resight.runs import THUMBNAILS, Run
 from resight.workflows.embed import Embedded, embed_samples
 
 
@@ -67,15 +69,28 @@ def evaluate_run(
             raise InputError(
                 "Saved embeddings are scored as they are: DATA and --flip need a run folder."
             )
-        samples = protocol.scored_part(read(run, how, on_event))
-        assert samples.vectors is not None
-        embedded, caveats = Embedded(samples.vectors, samples), list[str]()
+        embedded, caveats = _saved(run, how, on_event)
     elif data is None:
         embedded, caveats = _own_test_split(Run.open(run), how, on_event)
     else:
         embedded, caveats = _other_data(Run.open(run), data, how, on_event)
     on_event(Working("Scoring"))
     return _scored(*embedded, caveats, how)
+
+
+def _saved(
+    path: str | os.PathLike[str], how: Scoring, emit: Listener
+) -> tuple[Embedded, list[str]]:
+    # Equal embeddings may come from different photos, so they still match, under a caveat.
+    samples = with_copies(protocol.scored_part(read(path, how, emit)), Reading(bursts=False))
+    samples, caveats = protocol.settle_bursts(samples, protocol.FEWEST, emit)
+    return Embedded(samples.columns()["vectors"], samples), caveats + _checked(samples, emit)
+
+
+def _checked(samples: Samples, emit: Listener) -> list[str]:
+    trial = Trial.of(samples)
+    trial.check("data")
+    return trial.caveats(emit)
 
 
 def _own_test_split(run: Run, how: Scoring, emit: Listener) -> tuple[Embedded, list[str]]:
@@ -97,14 +112,16 @@ def _other_data(
     vectors, samples = embed_samples(model, protocol.scored_part(read(data, how, emit)), how, emit)
     protocol.report_copies(samples, emit)
     samples, caveats = protocol.settle_bursts(samples, protocol.FEWEST, emit)
-    known = replace(run.samples, copies=None)  # numbers for copies hold only within one table
+    caveats += _checked(samples, emit)
+    known = run.samples
+    if run.has(THUMBNAILS):
+        known = replace(known, sketches=Thumbnails(run.file(THUMBNAILS)).sketches)
     caveats += protocol.seen_caveat(samples, known[known.rows_in(TRAIN, VALIDATION)], emit)
     return Embedded(vectors, samples), caveats
 
 
 def _scored(vectors: np.ndarray, samples: Samples, caveats: list[str], how: Scoring) -> Evaluation:
     trial = Trial.of(samples)
-    trial.check("data")
     if how.by == "camera" and samples.cameras is None:
         raise InputError("This data names no cameras, so there is nothing for --by camera.")
     given = trial.arguments(vectors)

@@ -34,5 +34,6 @@ def finish(
     )
     emit(Working("Writing the report"))
     if untrained.size:
-        write_thumbnails(run.path / runs.THUMBNAILS, inputs)
+        write_thumbnails(run.path / runs.THUMBNAILS, inputs, samples.columns()["sketches"])
     write_report(run)
+    run.conclude()

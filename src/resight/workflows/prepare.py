@@ -10,15 +10,14 @@ from resight.config import Config, pixels
 from resight.data import protocol
 from resight.data.loading import cache
 from resight.data.profile import profile
+from resight.data.protocol import Trial
 from resight.data.reader import read
 from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION, Samples
 from resight.data.split import split
 from resight.errors import InputError
 from resight.events import Listener, Note
+from resight.models.model import pick_device
 from resight.training.defaults import choose_model, choose_schedule
-
-# With fewer test identities than this, scores come out high and vary widely with the split.
-_ENOUGH_IDENTITIES = 20
 
 
 @dataclass(frozen=True)
@@ -28,14 +27,9 @@ class Prepared:
     inputs: np.ndarray
     caveats: list[str]
 
-    @property
-    def training_rows(self) -> np.ndarray:
-        return self.samples.rows_in(TRAIN)
 
-
-def prepare(
-    data: str | os.PathLike[str], asked: Config, accelerated: bool, spill: Path, emit: Listener
-) -> Prepared:
+def prepare(data: str | os.PathLike[str], asked: Config, spill: Path, emit: Listener) -> Prepared:
+    accelerated = pick_device(asked.device).type != "cpu"
     samples = read(data, asked, emit)
     config, reason = choose_model(asked, profile(samples), accelerated)
     size = pixels(config.size) if config.size and samples.vectors is None else None
@@ -51,13 +45,7 @@ def prepare(
     for name, part in parts.items():
         emit(Note(f"{name.capitalize()}: {part.describe()}."))
     caveats += protocol.seen_caveat(parts[TEST], samples[samples.rows_in(TRAIN, VALIDATION)], emit)
-    if parts[TEST].identities < _ENOUGH_IDENTITIES:
-        emit(
-            Note(
-                f"Scores on only {parts[TEST].identities} identities are flattering and noisy.",
-                True,
-            )
-        )
+    caveats += Trial.of(parts[TEST]).caveats(emit)
     config = choose_schedule(config, np.bincount(parts[TRAIN].codes), accelerated)
     if asked.p and asked.p > parts[TRAIN].identities:
         raise InputError(

@@ -1,0 +1,30 @@
+"""Run folders as each released format wrote them. Never regenerate these: add a new format's."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import resight
+from resight.report.page import write_report
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("stored/format-*")), ids=lambda p: p.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def test_a_finished_run_embeds_scores_and_reports_as_it_did(stored):
+    run = resight.Run.open(stored / "images")
+    np.testing.assert_allclose(
+        run.model().embed(stored / "first.jpg")[0], run.embeddings[0], atol=0.01
+    )
+    assert resight.evaluate_run(run).scores.map == pytest.approx(run.metrics["test"]["map"])
+    write_report(run)
+    assert "data:image/jpeg" in run.report.read_text(encoding="utf-8")
+
+
+def test_a_run_that_was_cut_short_resumes(stored):
+    run = resight.train(stored / "vectors.npz", stored / "vectors-cut-short", resume=True)
+    assert [r["epoch"] for r in run.log if r["event"] == "validated"] == [0, 1, 2, 3, 4]
