@@ -16,6 +16,8 @@ TEXTS = [
     *(f"triplet(mining={mining})" for mining in MININGS),
     # Alone, the centre loss would draw everything to one point.
     *("softmax + 1e-3 * center" if name == "center" else name for name in LOSSES),
+    "triplet(mining=weighted, soft=true, normalize=false)",
+    "liftedstructure(normalize=false)",
     "arcface(sub_centers=3)",
     "arcface(sample_rate=0.3)",
     "normsoftmax(scale=adacos)",

@@ -21,7 +21,7 @@ VARIANTS = [
         )
     ),
     ("contrastive", {"pos_margin": 0.6, "neg_margin": 1.3}),
-    ("liftedstructure", {"pos_margin": 2.5, "neg_margin": 0.5}),
+    ("liftedstructure", {"pos_margin": 2.5, "neg_margin": 0.5, "normalize": False}),
     ("multisimilarity", {"mining_margin": 0.1}),
     ("nca", {"scale": 8}),
     ("softmax", {"smoothing": 0.1}),

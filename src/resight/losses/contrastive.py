@@ -122,14 +122,15 @@ def _drop_easy_pairs_(tile: Tile, margin: float) -> None:
 class LiftedStructureLoss(PairLoss):
     """relu(LSE_p[d_p - pos_margin] + LSE_n[neg_margin - d_n]).
 
-    The generalised form, from Hermans et al. 2017.
+    The generalised form, from Hermans et al. 2017. Distances between unit rows are too alike for
+    its LSE to single out the hard pairs, so it learns far better with `normalize=False`.
     """
 
     score = "euclidean"
 
-    def __init__(self, pos_margin: float = 0.0, neg_margin: float = 1.0):
+    def __init__(self, pos_margin: float = 0.0, neg_margin: float = 1.0, normalize: bool = True):
         super().__init__()
-        self.pos_margin, self.neg_margin = pos_margin, neg_margin
+        self.pos_margin, self.neg_margin, self.normalize = pos_margin, neg_margin, normalize
 
     def cost(self, tile: Tile) -> Cost:
         pull, by_p = tile.positives.logsumexp_(1)
