@@ -123,6 +123,8 @@ def time_pair_floor(rows, dim, k, device):
 
 def time_class_loss(text, rows, dim, classes, device):
     loss, x = build(text, classes, dim, device), torch.randn(rows, dim, device=device)
+    if sum(weight.nbytes for weight in loss.parameters()) > 1e9:
+        return "–"  # PML's copies would not fit in memory
     batches = [(x.requires_grad_(), torch.randint(classes, (rows,), device=device))]
     contenders = {"ours": step(loss.eval(), batches)}
     if hasattr(loss, "weight"):

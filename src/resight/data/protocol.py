@@ -56,9 +56,9 @@ class Trial:
         try:
             Protocol.of(**self.arguments()).require_matches()
         except InputError as error:
-            flag = " (--no-bursts)" if self.samples.cameras is None else " (--no-cameras)"
-            flag *= "camera rule" in str(error)
-            raise InputError(f"Cannot score the {name}. {str(error)[:-1]}{flag}.") from None
+            flag = "--no-bursts" if self.samples.cameras is None else "--no-cameras"
+            hint = f" The flag for that is {flag}." if "camera rule" in str(error) else ""
+            raise InputError(f"Cannot score the {name}. {error}{hint}") from None
 
     def caveats(self, emit: Listener) -> list[str]:
         """Warn of too few identities, and of queries that a copy of themselves would answer."""
@@ -92,11 +92,7 @@ def settle_bursts(samples: Samples, needed: int, emit: Listener) -> tuple[Sample
         return samples, []
     if matchable(samples).sum() >= needed:
         repeats = len(samples) - len(np.unique(samples.encounters))
-        emit(
-            Note(
-                f"Bursts and near-duplicates won't match each other: {counted(repeats, 'repeat')}."
-            )
-        )
+        emit(Note(f"Photos of one burst will not match each other: {counted(repeats, 'repeat')}."))
         return samples, []
     emit(
         Note(

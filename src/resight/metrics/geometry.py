@@ -14,7 +14,7 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return units
 
 
-def as_whole_numbers(rows: np.ndarray) -> np.ndarray | None:
+def as_whole_numbers(*sides: np.ndarray) -> list[np.ndarray] | None:
     """Hash codes and quantised rows, scaled or not, as the small integers that they stand for."""
 
     def whole(values: np.ndarray) -> bool:
@@ -25,8 +25,10 @@ def as_whole_numbers(rows: np.ndarray) -> np.ndarray | None:
         return values / np.where(largest > 0, largest, 1)
 
     for form in (np.asarray, by_largest):
-        if whole(form(rows[:8])) and whole(candidate := form(rows)):
-            return candidate
+        if all(whole(form(rows[:8])) for rows in sides):  # which spares ordinary rows the full look
+            candidates = [form(rows) for rows in sides]
+            if all(map(whole, candidates)):
+                return candidates
     return None
 
 

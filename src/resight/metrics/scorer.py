@@ -1,14 +1,11 @@
 """The one place where queries meet a gallery: scores, a tile at a time, on every core."""
 
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from threading import Lock, local
+from math import ceil
+from threading import local
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from resight.errors import require_one_of
 from resight.metrics.geometry import (
@@ -18,6 +15,7 @@ from resight.metrics.geometry import (
     unit_rows,
     with_lengths,
 )
+from resight.metrics.products import blas_threads, on_cpu, on_device
 
 Metric = Literal["cosine", "euclidean"]
 Result = TypeVar("Result")
@@ -42,18 +40,17 @@ class Scorer:
         self._factors: tuple[np.ndarray, np.ndarray] | None = None
         if metric == "euclidean":
             self.query, self.gallery, self._unit = with_lengths(query, gallery)
-        elif (codes := as_whole_numbers(query)) is not None and (
-            items := as_whole_numbers(gallery)
-        ) is not None:
+        elif codes := as_whole_numbers(query, gallery):
             # Their products are exact and often tie, which normalising first would undo.
-            self.query, self.gallery = codes, items
-            self._factors = inverse_lengths(codes), inverse_lengths(items)
+            self.query, self.gallery = codes
+            self._factors = inverse_lengths(self.query), inverse_lengths(self.gallery)
         else:
             self.gallery = unit_rows(gallery)
             self.query = self.gallery if query is gallery else unit_rows(query)
         # Each row that has a twin, the kind that it is of, and the first row of each kind.
         self.twins, self.kinds, self.firsts = repeated_rows(self.gallery)
-        self._product = self._on_cpu if device is None else _on_device(self, device)
+        sides = self.query, self.gallery
+        self._product = on_cpu(*sides) if device is None else on_device(*sides, device)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -115,20 +112,11 @@ class Scorer:
     def _in_threads(self, work: Callable[[range], Result], width: int) -> list[Result]:
         """Each thread multiplies and then visits its own tile, so neither waits for the other."""
         queries, items = self.shape
-        with _blas_turn(os.getpid()):
-            workers = max((pool["num_threads"] for pool in _blas().info()), default=1)
-            workers = max(1, min(workers, queries, queries * items // _PAIRS_FOR_A_THREAD))
-            height = max(1, min(_TILE_ROWS, _BYTES_IN_TILES // (4 * width * workers)))
-            rounds = -(-queries // (height * workers))
-            height = -(-queries // (rounds * workers))
-            tiles = [
-                range(first, min(first + height, queries)) for first in range(0, queries, height)
-            ]
-            with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
-                return list(pool.map(work, tiles))
-
-    def _on_cpu(self, queries: range, items: slice | np.ndarray, out: np.ndarray) -> None:
-        np.matmul(self.query[queries.start : queries.stop], self.gallery[items].T, out=out)
+        with blas_threads(min(queries, queries * items // _PAIRS_FOR_A_THREAD)) as (pool, workers):
+            tallest = max(1, min(_TILE_ROWS, _BYTES_IN_TILES // (4 * width * workers)))
+            height = ceil(queries / (workers * ceil(queries / (workers * tallest))))  # even shares
+            everyone = range(queries)
+            return list(pool.map(work, (everyone[i : i + height] for i in everyone[::height])))
 
 
 class Strip:
@@ -179,34 +167,3 @@ class Best:
         from resight.metrics.kernels import keep_best
 
         keep_best(scores, first, self.scores, self.columns)
-
-
-def _on_device(
-    scorer: Scorer, device: Any
-) -> Callable[[range, slice | np.ndarray, np.ndarray], None]:
-    import torch
-
-    # A caller who trains with TensorFloat-32 on would lose three digits of every score.
-    reduced = (
-        torch.device(device).type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    )
-    dtype = torch.float64 if reduced else torch.float32
-    query, gallery = (
-        torch.from_numpy(rows).to(device, dtype) for rows in (scorer.query, scorer.gallery)
-    )
-
-    def multiply(queries: range, items: slice | np.ndarray, out: np.ndarray) -> None:
-        torch.from_numpy(out).copy_(query[queries.start : queries.stop] @ gallery[items].T)
-
-    return multiply
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@cache
-def _blas_turn(process: int) -> Lock:
-    """The BLAS thread limit is the whole process's. A forked child needs a lock of its own."""
-    return Lock()
