@@ -87,7 +87,9 @@ def pml_loss(loss):
                 return peer
             return _mined(peer, miners.MultiSimilarityMiner(loss.mining_margin))
         case ours.LiftedStructureLoss():
-            return losses.GeneralizedLiftedStructureLoss(loss.neg_margin, loss.pos_margin)
+            distance = distances.LpDistance(normalize_embeddings=loss.normalize)
+            margins = loss.neg_margin, loss.pos_margin
+            return losses.GeneralizedLiftedStructureLoss(*margins, distance=distance)
         case ours.NCALoss():
             return losses.NCALoss(loss.scale)
         case ours.FastAPLoss():

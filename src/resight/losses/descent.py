@@ -39,8 +39,10 @@ class Descent:
         self._pull: Tensor | None = None
 
     def add(self, tile: Tile, cost: Cost) -> None:
-        sums = self._sums
-        self._sums = (sums[0] + cost.total, sums[1] + cost.size) if sums else cost[:2]
+        total, size = cost.total, cost.size
+        if self._sums is not None:
+            total, size = total + self._sums[0], size + self._sums[1]
+        self._sums = total, size
         if not self.pairs.wants_gradient:
             return
         slopes = cost.by_negatives.scatter_add_(1, tile.roles.positives, cost.by_positives)
@@ -75,7 +77,7 @@ class Descent:
         self._pull[rows].addmm_(slopes, x, alpha=2 if self.symmetric else 1)
 
     def outcome(self) -> Outcome:
-        assert self._sums
+        assert self._sums is not None
         total, size = self._sums
         share = size.to(total.dtype).clamp_min(1).reciprocal_()
         slope = _SLOPE_OF_PRODUCT[self.score]
