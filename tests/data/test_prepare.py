@@ -133,3 +133,11 @@ def test_a_camera_rule_that_leaves_no_match_stops_before_training(tmp_path):
 def test_too_few_identities_are_counted(tmp_path):
     with pytest.raises(InputError, match=r"at least 6 identities.*There are 3"):
         prepared(write_identities(tmp_path, 3))
+
+
+def test_a_repeated_distractor_is_not_reported_as_two_identities(tmp_path):
+    write(tmp_path, *(f"{i:04}_c{c}s1_0.png" for i in range(8) for c in (1, 2)))
+    shutil.copy(tmp_path / "0000_c1s1_0.png", tmp_path / "0000_c1s1_1.png")
+    notes = prepared(tmp_path)[1]
+    assert "17 images of 7 identities" in notes
+    assert "under two identities" not in notes

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from resight.data import likeness
-from resight.data.samples import GALLERY, QUERY, SCORED, Samples, column
+from resight.data.samples import DISTRACTOR, GALLERY, QUERY, SCORED, Samples, column
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note
 from resight.metrics.inputs import Protocol
@@ -114,7 +114,9 @@ def report_copies(samples: Samples, emit: Listener) -> None:
     )
     _, first, kind = np.unique(samples.copies, return_index=True, return_inverse=True)
     original = first[kind]
-    for what, values in {"under two identities": samples.labels, "in two splits": sides}.items():
+    # Distractors have labels of their own, but two of them are not two identities.
+    names = column(DISTRACTOR if str(n).startswith(DISTRACTOR) else n for n in samples.labels)
+    for what, values in {"under two identities": names, "in two splits": sides}.items():
         if values is not None and len(rows := np.flatnonzero(values != values[original])):
             pairs = (f"{samples.paths[original[row]]} = {samples.paths[row]}" for row in rows)
             emit(
