@@ -86,13 +86,16 @@ class Reading(BaseModel):
     """Treat near-duplicates, and photos taken within a minute, as one camera's view."""
 
 
-class Embedding(Reading):
+class _OnDevice(Reading):
+    device: str | None = None
+    """A torch device, such as cpu or cuda:1. The default is the accelerator, if any."""
+
+
+class Embedding(_OnDevice):
     """How a run's model is applied."""
 
     flip: bool = False
     """Average each image's embedding with its mirror image's."""
-    device: str | None = None
-    """A torch device, such as cpu or cuda:1. The default is the accelerator, if any."""
 
 
 class Scoring(Embedding):
@@ -116,7 +119,7 @@ class Scoring(Embedding):
     """Break the ranking scores down."""
 
 
-class Config(Reading):
+class Config(_OnDevice):
     """Settings left out are chosen from the data, and written to the run's config.json."""
 
     time: Annotated[str, BeforeValidator(_duration)] | None = None
@@ -165,8 +168,6 @@ class Config(Reading):
     """Share of the identities held out to score it, where DATA sets none aside."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the split, the starting weights, the batches and the augmentation."""
-    device: str | None = None
-    """A torch device, such as cpu or cuda:1. The default is the accelerator, if any."""
 
     @model_validator(mode="after")
     def _one_budget(self) -> "Config":

@@ -103,3 +103,8 @@ def test_sums_and_schedules_compose():
     loss = sum([losses.AcrossRanks([1, 2] * CircleLoss()), TripletLoss()])
     loss.set_progress(1)
     assert_close(loss(*batch()), 2 * CircleLoss()(*batch()) + TripletLoss()(*batch()))
+
+
+def test_an_unknown_input_is_named():
+    with pytest.raises(InputError, match="Unknown input 'neck'"):
+        losses.parse("triplet(reads=neck)", CLASSES, DIM)

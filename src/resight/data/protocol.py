@@ -112,8 +112,7 @@ def report_copies(samples: Samples, emit: Listener) -> None:
         if samples.splits is None
         else np.where(np.isin(samples.splits, SCORED), "test", samples.splits)
     )
-    _, first, kind = np.unique(samples.copies, return_index=True, return_inverse=True)
-    original = first[kind]
+    _, original = likeness.equals(samples.copies)
     # Distractors have labels of their own, but two of them are not two identities.
     names = column(DISTRACTOR if str(n).startswith(DISTRACTOR) else n for n in samples.labels)
     for what, values in {"under two identities": names, "in two splits": sides}.items():

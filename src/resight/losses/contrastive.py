@@ -5,7 +5,7 @@ import torch
 from resight.errors import require_positive
 from resight.losses.base import PairLoss, Stats
 from resight.losses.descent import Cost, Descent
-from resight.losses.numerics import FAR, exponentiate_, hinge, row_dots, softplus
+from resight.losses.numerics import FAR, hinge, row_dots, softplus
 from resight.losses.pairs import Outcome, Pairs, Tile
 
 
@@ -58,11 +58,9 @@ class SupConLoss(_TemperedLoss):
         sharpness, valid = 1 / self.temperature, tile.valid
         shares = (~tile.positives.hidden).to(tile.positives.values.dtype)
         shares *= valid / shares.sum(1, keepdim=True).clamp_min_(1)
-        tile.negatives.values[:, tile.rows].diagonal().fill_(-FAR)
-        everyone, divisor = exponentiate_(tile.negatives.values, 1, sharpness)
+        everyone, by_everyone = tile.others.logsumexp_(sharpness)
         costs = everyone.sub_(row_dots(tile.positives.values, shares), alpha=sharpness)
-        by_everyone = tile.negatives.values.mul_(valid.div(divisor).mul_(sharpness))
-        return Cost.over(valid, costs, shares.mul_(-sharpness), by_everyone)
+        return Cost.over(valid, costs, shares.mul_(-sharpness), by_everyone(valid))
 
 
 class NTXentLoss(_TemperedLoss):

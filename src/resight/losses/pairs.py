@@ -54,6 +54,12 @@ class Tile(NamedTuple):
     def valid_pairs(self) -> Tensor:
         return self.valid * ~self.positives.hidden
 
+    @property
+    def others(self) -> Entries:
+        """Every column but the anchor's own. It shares the negatives' scores."""
+        own = torch.arange(self.rows.start, self.rows.stop, device=self.columns.device)
+        return Entries(self.negatives.values, own[:, None])
+
     def column_of(self, positive: Tensor) -> Tensor:
         return self.roles.positives.gather(1, positive)
 

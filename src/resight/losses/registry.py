@@ -74,7 +74,7 @@ def create(
     return kind(*sizes, **options)
 
 
-def parse(text: str, num_classes: int, dim: int, feature_dim: int | None = None) -> WeightedSum:
+def parse(text: str, num_classes: int, dim: int) -> WeightedSum:
     """A sum from text, which is read and never run.
 
     Beside its own options a term takes `reads=features`, and `memory=N` with `memory_warmup=N`.
@@ -83,11 +83,10 @@ def parse(text: str, num_classes: int, dim: int, feature_dim: int | None = None)
     >>> loss.weights
     {'softmax': 1.0, 'triplet': 1.0, 'center': 0.0005}
     """
-    widths = {"embeddings": dim, "features": feature_dim or dim}
     try:
         # A hyphen inside a name would read as a minus.
         tree = ast.parse(re.sub("(?<=[a-zA-Z])-(?=[a-zA-Z])", "_", text.strip()), mode="eval")
-        return WeightedSum(_term(tree.body, num_classes, widths))
+        return WeightedSum(_term(tree.body, num_classes, dim))
     except SyntaxError:
         example = "arcface(margin=0.3) + 0.5 * triplet(mining=semihard)"
         raise InputError(f"Cannot read the loss {text!r}. Write it like: {example}") from None
@@ -107,25 +106,24 @@ def _fits(value: Any, hint: Any) -> bool:
     return isinstance(value, {float: Real, int: Integral}.get(hint, hint))
 
 
-def _term(node: ast.expr, num_classes: int, widths: dict[str, int]) -> Term:
+def _term(node: ast.expr, num_classes: int, dim: int) -> Term:
     match node:
         case ast.BinOp(left, ast.Add(), right):
-            return Term(WeightedSum(*(_term(side, num_classes, widths) for side in (left, right))))
+            return Term(WeightedSum(*(_term(side, num_classes, dim) for side in (left, right))))
         case ast.BinOp(ast.Constant() | ast.List() as weight, ast.Mult(), loss) | ast.BinOp(
             loss, ast.Mult(), weight
         ):
-            return Term(WeightedSum(_term(loss, num_classes, widths)), _value(weight))
+            return Term(WeightedSum(_term(loss, num_classes, dim)), _value(weight))
         case ast.Name(name):
-            return _named(name, {}, num_classes, widths)
+            return _named(name, {}, num_classes, dim)
         case ast.Call(ast.Name(name), [], keywords):
             options = {str(keyword.arg): _value(keyword.value) for keyword in keywords}
-            return _named(name, options, num_classes, widths)
+            return _named(name, options, num_classes, dim)
     raise SyntaxError
 
 
-def _named(name: str, options: dict[str, Any], num_classes: int, widths: dict[str, int]) -> Term:
+def _named(name: str, options: dict[str, Any], num_classes: int, dim: int) -> Term:
     reads = options.pop("reads", "features" if _kind(name) is CenterLoss else "embeddings")
-    require_one_of("input", reads, widths)
     memory, warmup = options.pop("memory", 0), options.pop("memory_warmup", 0)
     if not isinstance(memory, int) or not isinstance(warmup, int):
         raise InputError("memory and memory_warmup are whole numbers, of rows and of batches.")
@@ -133,7 +131,7 @@ def _named(name: str, options: dict[str, Any], num_classes: int, widths: dict[st
         raise InputError(
             f"Leave {size} out of {name}(...): it follows from the data and the model."
         )
-    loss: nn.Module = create(name, num_classes, widths[reads], **options)
+    loss: nn.Module = create(name, num_classes, dim, **options)
     return Term(MemoryBank(loss, memory, warmup) if memory else loss, reads=reads)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from resight.errors import InputError, require_count
 from resight.labels import Codebook, Groups
-from resight.metrics.inputs import Labels, Vectors, device_of, labelled_sides
+from resight.metrics.inputs import Labels, Vectors, device_of, labelled_sides, require_same_length
 from resight.metrics.scorer import Best, Metric, Scorer
 from resight.metrics.verification import OperatingPoint, errors_allowed
 
@@ -134,8 +134,7 @@ def one_shot(
     rows, _, protocol = labelled_sides(embeddings, ids, None, None, cameras, None)
     members = protocol.members
     group = np.zeros(len(rows), int) if groups is None else Codebook().encode(groups, "groups")
-    if len(group) != len(rows):
-        raise InputError(f"groups has {len(group):,} rows, but embeddings has {len(rows):,}.")
+    require_same_length("groups", len(group), "embeddings", len(rows))
     home = group[members.order[members.bounds[:-1]]]  # of each identity
     if (home[protocol.query_ids] != group).any():
         raise InputError("Each identity must lie in one group.")

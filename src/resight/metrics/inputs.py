@@ -82,10 +82,10 @@ class Protocol:
         q_cameras = g_cameras = None
         if query_cameras is not None:
             q_cameras = g_cameras = cameras.encode(query_cameras, "query_cameras")
-            _same_length("query_cameras", len(q_cameras), "query_ids", len(q_ids))
+            require_same_length("query_cameras", len(q_cameras), "query_ids", len(q_ids))
         if gallery_cameras is not None:
             g_cameras = cameras.encode(gallery_cameras, "gallery_cameras")
-            _same_length("gallery_cameras", len(g_cameras), "gallery_ids", len(g_ids))
+            require_same_length("gallery_cameras", len(g_cameras), "gallery_ids", len(g_ids))
         members = Groups.of(g_ids, len(ids.names))
         return cls(q_ids, g_ids, ids.names, q_cameras, g_cameras, cameras.names, alone, members)
 
@@ -148,12 +148,12 @@ def labelled_sides(
         raise InputError("Give both gallery and gallery_ids, or neither to leave one out.")
     queries, items = as_sides(query, gallery)
     protocol = Protocol.of(query_ids, gallery_ids, query_cameras, gallery_cameras)
-    _same_length("query_ids", len(protocol.query_ids), "query", len(queries))
-    _same_length("gallery_ids", len(protocol.gallery_ids), "gallery", len(items))
+    require_same_length("query_ids", len(protocol.query_ids), "query", len(queries))
+    require_same_length("gallery_ids", len(protocol.gallery_ids), "gallery", len(items))
     protocol.require_matches()
     return queries, items, protocol
 
 
-def _same_length(what: str, length: int, other: str, wanted: int) -> None:
+def require_same_length(what: str, length: int, other: str, wanted: int) -> None:
     if length != wanted:
         raise InputError(f"{what} has {length:,} rows, but {other} has {wanted:,}.")
