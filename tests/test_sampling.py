@@ -76,3 +76,25 @@ def test_epochs_differ_and_set_epoch_replays_them():
 def test_it_serves_a_data_loader_with_any_labels(labels):
     (batch,) = DataLoader(range(6), batch_sampler=PKSampler(labels, 3, 2))
     assert (batch[::2] % 3 == batch[1::2] % 3).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_mining_seats_look_alikes_together_and_keeps_every_guarantee(seed):
+    rng = np.random.default_rng(seed)
+    labels = np.arange(200).repeat(rng.integers(1, 20, 200))
+    embeddings = rng.normal(size=(40, 16))[labels // 5] + 0.01 * rng.normal(size=(len(labels), 16))
+    sampler = PKSampler(labels, p=7, k=4, seed=seed)
+
+    def alike():
+        seats = labels[list(sampler)][:, ::4]
+        return (seats[:, :-1:2] // 5 == seats[:, 1::2] // 5).mean()
+
+    assert alike() < 0.2
+    sampler.mine(embeddings)
+    assert alike() > 0.6
+    batches = list(sampler)
+    assert len(batches) == len(sampler)
+    assert {row for batch in batches for row in batch} == set(range(len(labels)))
+    assert all(Counter(Counter(labels[batch]).values()) == {4: 7} for batch in batches)
+    with pytest.raises(InputError, match="one for each label"):
+        sampler.mine(embeddings[1:])

@@ -25,6 +25,13 @@ def test_a_finished_run_embeds_scores_and_reports_as_it_did(stored):
     assert "data:image/jpeg" in run.report.read_text(encoding="utf-8")
 
 
+def test_a_stored_config_replays_as_it_was_written(stored):
+    before = resight.Run.open(stored / "vectors-cut-short")
+    run = resight.train(stored / "vectors.npz", stored / "new", config=before.path / "config.json")
+    assert run.config == before.config
+    assert run.samples.splits.tolist() == before.samples.splits.tolist()
+
+
 def test_a_run_that_was_cut_short_resumes(stored):
     run = resight.train(stored / "vectors.npz", stored / "vectors-cut-short", resume=True)
     assert [r["epoch"] for r in run.log if r["event"] == "validated"] == [0, 1, 2, 3, 4]

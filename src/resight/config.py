@@ -19,6 +19,11 @@ from pydantic import (
 
 from resight.errors import InputError, require_one_of
 
+RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("recipes/*.toml"))}
+
+Pool = Literal["own", "mean", "max", "mean+max", "gem"]
+Neck = Literal["batch", "layer", "group"]
+
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?)\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
 
@@ -122,57 +127,112 @@ class Scoring(Embedding):
 class Config(_OnDevice):
     """Settings left out are chosen from the data, and written to the run's config.json."""
 
+    recipe: str | None = None
+    """Named settings to start from: bag-of-tricks, strong, vit, arcface or vectors."""
     time: Annotated[str, BeforeValidator(_duration)] | None = None
     """Budget from the command's start to the saved model, such as 90s, 5m or 1h30m."""
     epochs: int | None = Field(default=None, ge=1)
     """Budget in passes over the training data. On a CPU such a run repeats bit for bit."""
+    fit: Literal["descent", "whitening"] | None = None
+    """Train by gradient descent, or keep the backbone and compute a whitening head."""
+    shrinkage: float | None = Field(default=None, gt=0, le=1)
+    """For whitening: how little it trusts the data. At 1 it changes nothing."""
     loss: str | None = None
     """A loss or a sum of them, such as "arcface(margin=0.3) + 0.5 * triplet"."""
+
     backbone: str | None = None
-    """Any timm model, "small" (a CNN for small images) or "mlp" (for vectors)."""
+    """Any timm model, lean, small, medium, mlp, or the module:function that builds your own."""
     pretrained: bool = True
     """Start a timm backbone from its published weights."""
     weights: str | None = None
     """A file to start a timm backbone from, in place of downloading."""
+    start_from: str | None = None
+    """An earlier run folder, whose model is trained further."""
     freeze: float | None = Field(default=None, ge=0, le=1)
     """Share of the backbone's layers, from the input on, that stay as they are."""
+    freeze_depthwise: bool | None = None
+    """Also keep depthwise kernels wider than 3, whose gradients are slow on a CPU."""
+    last_stride: Annotated[int, Field(ge=1, le=2)] | None = None
+    """1 doubles the resolution of a CNN's last stage."""
+    pool: Pool | None = None
+    """How the feature map becomes a vector. own is the backbone's way."""
+    stripes: int | None = Field(default=None, ge=1, le=16)
+    """Horizontal bands of the feature map that are pooled apart."""
+    neck: Neck | None = None
+    """The norm layer that ends the head."""
     size: Annotated[str, BeforeValidator(_size)] | None = None
     """Height x width that images are resized to, such as 128x64."""
     dim: int | None = Field(default=None, ge=0)
     """Length of an embedding. 0 keeps the backbone's own."""
+
     p: int | None = Field(default=None, ge=2)
-    """Identities in a batch."""
+    """Identities in a batch, over all processes."""
     k: int | None = Field(default=None, ge=1)
     """Samples of each identity in a batch."""
+    micro_batch: int | None = Field(default=None, ge=2)
+    """Most rows that pass through the network at once. The loss still sees the whole batch."""
+    mine_every: int = Field(default=0, ge=0)
+    """Epochs between embedding the training set to batch look-alikes together. 0 is never."""
+    optimizer: Literal["adamw", "adam"] = "adamw"
+    """adam adds the weight decay to the gradient, as older recipes do."""
     lr: float | None = Field(default=None, gt=0)
     """Peak learning rate."""
+    head_lr_factor: float | None = Field(default=None, gt=0)
+    """How many times faster the head and the loss's own parameters learn."""
+    final_lr: float = Field(default=0, ge=0)
+    """The learning rate that the cosine ends at."""
     weight_decay: float = Field(default=0.05, ge=0)
-    """AdamW's decay. Norms, biases and the loss's own parameters get none."""
+    """Of kernels. Norms, biases and the loss's own parameters get none."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
     """Share of the budget over which the learning rate rises."""
     clip: float = Field(default=5.0, gt=0)
     """Largest gradient norm."""
+    average: float = Field(default=0, ge=0, lt=1)
+    """Keep a running average of the weights, with a decay such as 0.999. 0 is none."""
+
     warp: float | None = Field(default=None, ge=0, le=3)
     """Strength of random shifts, zooms, turns and shears. 0 is none, 1 suits handwriting."""
+    crop: float | None = Field(default=None, ge=0, le=0.5)
+    """Pad by this share of the shorter side, and cut a random window of the first size."""
     mirror: bool = False
     """Flip half the images. Only for individuals whose two sides look alike."""
+    turns: bool | None = None
+    """Train on each identity's turned and mirrored images as further identities."""
     color_jitter: float | None = Field(default=None, ge=0, le=1)
     """Strength of random changes in brightness and contrast."""
     erasing: float | None = Field(default=None, ge=0, le=1)
     """Chance that a random patch of an image is blanked."""
+
+    precision: Literal["float32", "bfloat16"] | None = None
+    """Of the backbone in training. The default is bfloat16 where the hardware has it."""
+    compile: bool | None = None
+    """Train through torch.compile, which on CUDA also captures graphs."""
+
     validate_every: Annotated[str, BeforeValidator(_interval)] | None = None
     """Epochs (5) or time (30s) between validations, each of which saves a checkpoint."""
-    validation_share: float = Field(default=0.1, gt=0, lt=0.5)
-    """Share of the identities held out to choose the model, where DATA sets none aside."""
+    validation_share: float | None = Field(default=None, ge=0, lt=0.5)
+    """Share of the identities held out to choose the model. With 0, the last model is kept."""
     test_share: float = Field(default=0.2, gt=0, le=0.5)
     """Share of the identities held out to score it, where DATA sets none aside."""
+    cross_validate: bool | None = None
+    """Hold out every identity in turn, training once for each test share."""
+    refit: bool = False
+    """After scoring, train again on every identity, and deliver that model."""
+    tensorboard: bool = False
+    """Also log to the run's tensorboard folder. Needs resight[tensorboard]."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the split, the starting weights, the batches and the augmentation."""
 
     @model_validator(mode="after")
-    def _one_budget(self) -> "Config":
+    def _consistent(self) -> "Config":
         if self.time and self.epochs:
             raise ValueError("give time or epochs, not both")
+        if self.mirror and self.turns:
+            raise ValueError("a mirror image is the same identity (mirror) or a new one (turns)")
+        if self.pool == "own" and (self.stripes or 1) > 1:
+            raise ValueError("stripes need a pool other than own")
+        if self.weights and self.start_from:
+            raise ValueError("give weights or start_from, not both")
         return self
 
 
@@ -207,6 +267,13 @@ def layered(*layers: dict[str, Any]) -> Config:
             merged |= {"time": None, "epochs": None}
         merged |= given
     return checked(Config, merged)
+
+
+def over_its_recipe(config: Config) -> Config:
+    if config.recipe is None:
+        return config
+    require_one_of("recipe", config.recipe, RECIPES)
+    return layered(read_settings(RECIPES[config.recipe]), config.model_dump(exclude_unset=True))
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -17,9 +17,10 @@ from resight.data.samples import Samples, column
 from resight.errors import InputError
 from resight.events import Event, Working
 from resight.files import intact, replacing, write_json
+from resight.models.backbones import OwnBackbone
 from resight.models.model import Model
 
-FORMAT = 1
+FORMAT = 2
 
 MANIFEST = "resight.json"
 CONFIG = "config.json"
@@ -31,18 +32,30 @@ METRICS = "metrics.json"
 EMBEDDINGS = "embeddings.npy"
 THUMBNAILS = "thumbnails.npz"
 REPORT = "report.html"
+HELD_OUT_MODEL = "held-out.safetensors"
+HELD_OUT_EMBEDDINGS = "held-out.npy"
+TENSORBOARD = "tensorboard"
+EMBEDDINGS_BY = {MODEL: EMBEDDINGS, HELD_OUT_MODEL: HELD_OUT_EMBEDDINGS}
+_FURTHER_CHECKPOINTS = "checkpoint-[0-9]*.pt"
 _FILES = [
-    MANIFEST,
-    CONFIG,
-    SAMPLES,
-    MODEL,
-    CHECKPOINT,
-    LOG,
-    EMBEDDINGS,
-    THUMBNAILS,
-    REPORT,
-    METRICS,
+    *(MANIFEST, CONFIG, SAMPLES, MODEL, HELD_OUT_MODEL, CHECKPOINT, _FURTHER_CHECKPOINTS, LOG),
+    *(f"{TENSORBOARD}/events.out.tfevents.*", *EMBEDDINGS_BY.values(), THUMBNAILS, REPORT, METRICS),
 ]
+# What format 1 did, in the settings that it did not have.
+_BEFORE_FORMAT_2 = {
+    "fit": "descent",
+    "pool": "own",
+    "stripes": 1,
+    "last_stride": 2,
+    "neck": "batch",
+    "freeze_depthwise": False,
+    "head_lr_factor": 1,
+    "crop": 0,
+    "turns": False,
+    "precision": "float32",
+    "compile": False,
+    "cross_validate": False,
+}
 _REPLACED = "replaced"
 _LOCK = ".lock"
 
@@ -77,7 +90,7 @@ class Run:
 
     @property
     def config(self) -> Config:
-        return layered(read_settings(self.file(CONFIG)))
+        return layered(upgraded(read_settings(self.file(CONFIG))))
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -95,16 +108,39 @@ class Run:
     @property
     def embeddings(self) -> np.ndarray:
         """A row for each of `samples`."""
-        with intact(self.file(EMBEDDINGS)) as path:
-            return np.load(path)
+        return self._array(EMBEDDINGS)
+
+    @property
+    def is_refitted(self) -> bool:
+        return self.has(HELD_OUT_MODEL)
+
+    @property
+    def held_out_embeddings(self) -> np.ndarray:
+        """By the model that was scored. They differ from `embeddings` only after a refit."""
+        return self._array(HELD_OUT_EMBEDDINGS if self.is_refitted else EMBEDDINGS)
 
     @property
     def log(self) -> list[dict[str, Any]]:
         with intact(self.file(LOG)) as path:
             return [json.loads(line) for line in path.read_bytes().splitlines()]
 
-    def model(self, device: str | None = None) -> Model:
-        return Model.load(self.file(MODEL), device)
+    def model(
+        self, device: str | None = None, backbone: OwnBackbone | None = None, held_out: bool = False
+    ) -> Model:
+        name = HELD_OUT_MODEL if held_out and self.is_refitted else MODEL
+        return Model.load(self.file(name), device, backbone)
+
+    def checkpoint(self, training: int) -> Path:
+        """Training 0 is that of the run's own split. Further folds and a refit follow."""
+        return self.path / (f"checkpoint-{training}.pt" if training else CHECKPOINT)
+
+    def lineage(self) -> list["Run"]:
+        """This run, the one that it started from, and so on, as far as they are still there."""
+        line, run = [], self
+        while run not in line and run.has(SAMPLES):
+            line.append(run)
+            run = Run(Path(run.config.start_from or run.path))
+        return line
 
     def is_occupied(self) -> bool:
         return self.path.exists() and any(entry.name != _LOCK for entry in self.path.iterdir())
@@ -130,16 +166,20 @@ class Run:
                 (self.path / _LOCK).unlink(missing_ok=True)
                 self.path.rmdir()
 
-    def start(self, config: Config, samples: Samples) -> None:
+    def start(self, config: Config, samples: Samples, events: list[Event]) -> None:
         """A finished run that is here already is set aside, until `conclude`."""
         if self.has(METRICS):
-            (self.path / _REPLACED).mkdir(exist_ok=True)
-            for name in filter(self.has, _FILES):
-                (self.path / name).replace(self.path / _REPLACED / name)
+            Run(self.path / _REPLACED)._clear()
+            for file in self._files():
+                aside = self.path / _REPLACED / file.relative_to(self.path)
+                aside.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(aside)
         self._clear()
         write_json(self.path / MANIFEST, {"format": FORMAT})
         self.save_samples(samples)
         write_json(self.path / CONFIG, config.model_dump())
+        for event in events:
+            self.record(event)
 
     def conclude(self) -> None:
         Run(self.path / _REPLACED)._clear()
@@ -150,8 +190,8 @@ class Run:
         table = {name: v.tolist() for name, v in samples.columns().items() if v.ndim == 1}
         write_json(self.path / SAMPLES, {"source": str(samples.source), **table}, indent=None)
 
-    def save_embeddings(self, embeddings: np.ndarray) -> None:
-        with replacing(self.path / EMBEDDINGS) as file:
+    def save_embeddings(self, name: str, embeddings: np.ndarray) -> None:
+        with replacing(self.path / name) as file:
             np.save(file, embeddings)
 
     def record(self, event: Event) -> None:
@@ -177,18 +217,35 @@ class Run:
         if self.is_occupied() and not self.has(MANIFEST):
             raise InputError(f"{self.path} is not empty, and is no run. Give another --out.")
 
+    def _files(self) -> list[Path]:
+        return [file for pattern in _FILES for file in self.path.glob(pattern)]
+
     def _clear(self) -> None:
-        for name in filter(self.has, _FILES):
-            (self.path / name).unlink()
+        for file in self._files():
+            file.unlink()
+        with suppress(OSError):
+            (self.path / TENSORBOARD).rmdir()
+
+    def _array(self, name: str) -> np.ndarray:
+        with intact(self.file(name)) as path:
+            return np.load(path)
 
     def _json(self, name: str) -> Any:
         with intact(self.file(name)) as path:
             return json.loads(path.read_bytes())
 
 
-def load(run: str | os.PathLike[str], device: str | None = None) -> Model:
-    """The best model of a run."""
-    return Run.open(run).model(device)
+def load(
+    run: str | os.PathLike[str], device: str | None = None, backbone: OwnBackbone | None = None
+) -> Model:
+    """The model of a run. One that was trained on a backbone of your own needs it again."""
+    return Run.open(run).model(device, backbone)
+
+
+def upgraded(settings: dict[str, Any]) -> dict[str, Any]:
+    """Format 1's config.json is known by its keys, since people copy it out of the run."""
+    is_resolved = {"identity_depth", "validate_every", "weights", "device"} <= settings.keys()
+    return _BEFORE_FORMAT_2 | settings if is_resolved and "fit" not in settings else settings
 
 
 def free_path(name: str) -> Path:

@@ -4,11 +4,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import distributed
+from torch.nn.functional import normalize
 from torch.utils.data import Sampler
 
 from resight.errors import InputError, require_count
 from resight.labels import Codebook, Groups
+
+_RIVALS = 8
 
 
 class PKSampler(Sampler[list[int]]):
@@ -55,9 +59,24 @@ class PKSampler(Sampler[list[int]]):
         self._turns = -(-self._groups.sizes // k)
         self._batches = int(-(-self._turns.sum() // p))
         self._epoch, self._advance = 0, 1
+        self.rivals: list[list[int]] = []  # of each identity, nearest first
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch, self._advance = epoch, 0
+
+    def mine(self, embeddings: Any) -> None:
+        """Offline mining: from the next epoch on, identities sit in pairs with their look-alikes.
+
+        `embeddings` has a row for each label. An epoch still shows the same rows.
+        """
+        rows = torch.as_tensor(embeddings).detach().float()
+        if rows.ndim != 2 or len(rows) != len(self._codes) or not rows.isfinite().all():
+            raise InputError(f"Mining takes {len(self._codes):,} finite rows, one for each label.")
+        sums = rows.new_zeros(len(self._turns), rows.shape[1])
+        sums.index_add_(0, torch.from_numpy(self._codes).to(rows.device), normalize(rows))
+        centres, count = normalize(sums), min(_RIVALS + 1, len(sums))
+        nearest = torch.cat([(part @ centres.T).topk(count).indices for part in centres.split(512)])
+        self.rivals = nearest.tolist()  # an identity is among its own, but never sits twice
 
     def __len__(self) -> int:
         return self._batches
@@ -65,7 +84,8 @@ class PKSampler(Sampler[list[int]]):
     def __iter__(self) -> Iterator[list[int]]:
         rng = np.random.default_rng([self.seed, self._epoch])
         self._epoch += self._advance
-        rows = self._deal_rows(self._seat_identities(rng), rng)
+        seats = self._seat_identities(rng)
+        rows = self._deal_rows(self._beside_rivals(seats, rng) if self.rivals else seats, rng)
         for batch in rows.reshape(len(self), self.world_size, -1)[:, self.rank]:
             yield batch.tolist()
 
@@ -84,6 +104,27 @@ class PKSampler(Sampler[list[int]]):
             seats[batches[free], column] = queue[0]
             seats[rng.permutation(np.delete(batches, free)), column] = queue[head:]
         return seats
+
+    def _beside_rivals(self, seats: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Every second seat is swapped with a later batch's, for a rival of its neighbour."""
+        batches = seats.tolist()
+        later: list[set[int]] = [set() for _ in self.rivals]
+        for number, batch in enumerate(batches):
+            for identity in batch:
+                later[identity].add(number)
+        for number, batch in enumerate(batches):
+            for identity in batch:
+                later[identity].remove(number)
+            for seat in range(1, self.p, 2):
+                leaving = batch[seat]
+                for rival in self.rivals[batch[seat - 1]]:
+                    if rival not in batch and (homes := later[rival] - later[leaving]):
+                        home = min(homes)
+                        batch[seat], batches[home][batches[home].index(rival)] = rival, leaving
+                        later[rival].remove(home)
+                        later[leaving].add(home)
+                        break
+        return rng.permutation(batches)  # the last ones had little choice
 
     def _deal_rows(self, seats: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Each seat takes the next k rows from its identity's shuffled cycle."""

@@ -11,7 +11,8 @@ import resight
 from resight import InputError, Run, losses
 from resight.config import Config
 from resight.events import Validated
-from resight.models.network import Architecture, Network
+from resight.models.architecture import Architecture
+from resight.models.network import Network
 from resight.training.learner import Learner, make_optimizer
 from tests.pictures import write_identities
 
@@ -70,7 +71,8 @@ def test_changed_data_cannot_resume(tmp_path):
         resight.train(data, run, resume=True)
 
 
-def test_a_time_budget_anneals_to_its_end(beetles, tmp_path, monkeypatch):
+@pytest.mark.parametrize("folds", [1, 5])
+def test_a_time_budget_anneals_to_its_end(beetles, tmp_path, monkeypatch, folds):
     skipped, step, clock = [0], Learner.step, time.monotonic
 
     def slow_step(*arguments):
@@ -79,12 +81,13 @@ def test_a_time_budget_anneals_to_its_end(beetles, tmp_path, monkeypatch):
 
     monkeypatch.setattr(time, "monotonic", lambda: clock() + skipped[0])
     monkeypatch.setattr(Learner, "step", slow_step)
-    run = resight.train(beetles, tmp_path / "run", time="60h", started=clock() - 20 * 3600, **QUICK)
+    budget = {"time": "60h", "started": clock() - 20 * 3600, "cross_validate": folds > 1}
+    run = resight.train(beetles, tmp_path / "run", **budget, **QUICK)
     rates = [record["lr"] for record in run.log if record["event"] == "stepped"]
     assert 58 <= run.metrics["training"]["seconds"] / 3600 <= 60
-    assert run.metrics["training"]["steps"] in (39, 40)
+    assert run.metrics["training"]["steps"] in (40 // folds - 1, 40 // folds)
     assert rates[0] < max(rates) / 5
-    assert rates[-1] < max(rates) / 100
+    assert rates[-1] < max(rates) / (100 if folds == 1 else 5)
 
 
 def test_a_budget_too_short_to_train_says_so(beetles, tmp_path, caplog):

@@ -18,10 +18,14 @@ app = App(
     help="Learn to tell individuals apart from labelled photos, and score it on unseen ones.",
     version=lambda: resight.__version__,
     result_action="return_none",
+    suppress_keyboard_interrupt=False,
 )
 
 Switch = Annotated[bool, Parameter(negative="", show_default=False)]
 Json = Annotated[Switch, Parameter(help="Print the results as JSON. Progress goes to stderr.")]
+OwnBackbone = Annotated[
+    str | None, Parameter(help="For a run on a backbone of your own: its module:function again.")
+]
 
 
 @app.command(sort_key=0)
@@ -78,6 +82,7 @@ def evaluate(
     data: Path | None = None,
     /,
     *,
+    backbone: OwnBackbone = None,
     json: Json = False,
     options: Annotated[
         Scoring | None, Parameter(name="*", group="Options", negative_iterable="")
@@ -90,7 +95,9 @@ def evaluate(
         data: Other data. Its test part is scored, or all of it if it is not split.
     """
     with listening() as listener:
-        evaluation = resight.evaluate_run(run, data, on_event=listener, **_given(options))
+        evaluation = resight.evaluate_run(
+            run, data, backbone=backbone, on_event=listener, **_given(options)
+        )
     output.show_evaluation(evaluation.summary(), options or Scoring(), json)
 
 
@@ -102,6 +109,7 @@ def embed(
     *,
     out: Path,
     overwrite: Switch = False,
+    backbone: OwnBackbone = None,
     json: Json = False,
     options: Annotated[Embedding | None, Parameter(name="*", group="Options")] = None,
 ) -> None:
@@ -115,7 +123,13 @@ def embed(
     """
     with listening() as listener:
         embedded = resight.embed(
-            run, data, out, overwrite=overwrite, on_event=listener, **_given(options)
+            run,
+            data,
+            out,
+            overwrite=overwrite,
+            backbone=backbone,
+            on_event=listener,
+            **_given(options),
         )
     output.show_embedded(out, len(embedded.vectors), embedded.vectors.shape[1], json)
 
@@ -131,8 +145,8 @@ def run(arguments: list[str]) -> int:
     except (InputError, OSError) as error:
         output.show_error(str(error))
         return 1
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as stop:
+        return getattr(stop, "exit_code", 130)
     return 0
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Summary = dict[str, Any]
 
+_WORTH_A_REFIT = 100  # identities
 _RATES = {
     "map": "mAP",
     "rank1": "Rank-1",
@@ -47,13 +48,16 @@ def show_run(run: "Run", as_json: bool) -> None:
     metrics = run.metrics
     if as_json:
         return _show_json({"run": str(run.path), "report": str(run.report), **metrics})
-    title = printable(f"Test scores on {run.samples.source.name}")
-    _show_scores(
-        title,
-        {"Trained": metrics["test"], "Untrained": metrics["untrained"]},
-        metrics["caveats"],
-        _RATES,
-    )
+    tables = {printable(f"Test scores on {run.samples.source.name}"): metrics}
+    if folds := metrics.get("cross_validation"):
+        tables[f"Cross-validated over {folds['folds']} folds, each with its own gallery"] = folds
+    for title, scores in tables.items():
+        columns = {"Trained": scores["test"], "Untrained": scores["untrained"]}
+        _show_scores(title, columns, metrics["caveats"], _RATES)
+    if run.is_refitted:
+        console().print("The delivered model was then fitted again, on every identity.")
+    elif run.samples.identities < _WORTH_A_REFIT and not run.config.refit:
+        console().print("To deliver a model that has learnt from every identity, add --refit.")
     return console().print(printable(f"Run: {run.path}\nReport: {run.report}"))
 
 

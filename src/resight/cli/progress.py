@@ -43,6 +43,8 @@ def listening() -> Iterator[Listener]:
                     "Warning: " * warning + printable(words), style="yellow" if warning else None
                 )
             case Working(stage, done, total):
+                if bar.disable and total and bar.tasks[0].description != stage:
+                    terminal.print(f"{stage}...")
                 show(stage, done, total)
             case Stepped(progress=progress):
                 show("Training", progress, 1, _detail(event))

@@ -3,7 +3,9 @@
 These few tensor operations take half the time of kornia's on a CPU.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,6 +16,9 @@ from torch.nn.functional import affine_grid, grid_sample
 _DISTORTION, _SHIFT = 0.2, 0.15
 
 
+Draw = Callable[..., Tensor]  # from a shape, to that many numbers in [-1, 1) for each image
+
+
 @dataclass(frozen=True)
 class Augment:
     """Takes and gives floats [batch, 3, height, width] from 0 to 255."""
@@ -22,43 +27,68 @@ class Augment:
     mirror: bool = False
     color_jitter: float = 0.0
     erasing: float = 0.0
+    crop: float = 0.0
 
-    def __call__(self, images: Tensor) -> Tensor:
-        if self.warp or self.mirror:
-            images = self._moved(images)
+    def __call__(self, images: Tensor, rank: int = 0, ranks: int = 1) -> Tensor:
+        def draw(*shape: int) -> Tensor:
+            # Each rank draws for the whole batch, so the number of ranks changes nothing.
+            return images.new_empty(ranks, len(images), *shape).uniform_(-1, 1)[rank]
+
+        if self.warp:
+            images = self._warped(images, draw)
+        if self.crop or self.mirror:
+            images = self._window(images, draw)
         if self.color_jitter:
-            brightness, contrast = 1 + self.color_jitter * _uniform(images, 2, len(images), 1, 1, 1)
-            mean = images.mean((1, 2, 3), keepdim=True)
-            images = (
-                (images * (brightness * contrast))
-                .add_(mean * brightness * (1 - contrast))
-                .clamp_(0, 255)
-            )
+            brightness, contrast = (1 + self.color_jitter * draw(1, 1, 1) for _ in range(2))
+            shift = images.mean((1, 2, 3), keepdim=True) * brightness * (1 - contrast)
+            images = (images * (brightness * contrast)).add_(shift).clamp_(0, 255)
         if self.erasing:
-            images = torch.where(self._patches(images), images.mean((2, 3), keepdim=True), images)
+            patches = self._patches(images, draw)
+            images = torch.where(patches, images.mean((2, 3), keepdim=True), images)
         return images
 
-    def _moved(self, images: Tensor) -> Tensor:
-        matrices = self.warp * _uniform(images, len(images), 2, 3)
+    def _warped(self, images: Tensor, draw: Draw) -> Tensor:
+        matrices = self.warp * draw(2, 3)
         matrices[..., :2] *= _DISTORTION
         matrices[..., 2] *= _SHIFT
         matrices.diagonal(dim1=1, dim2=2).add_(1)
-        if self.mirror:
-            matrices[:, 0] *= torch.where(_uniform(images, len(images), 1) < 0, -1, 1)
         grid = affine_grid(matrices, list(images.shape), align_corners=False)
         return grid_sample(images, grid, padding_mode="border", align_corners=False)
 
-    def _patches(self, images: Tensor) -> Tensor:
+    def _window(self, images: Tensor, draw: Draw) -> Tensor:
+        """Moves whole pixels, which is quick and does not blur. The border is drawn out."""
         batch, _, height, width = images.shape
+        reach, count = self.crop * min(height, width), partial(torch.arange, device=images.device)
+        y, x = (
+            (count(side) + (reach * draw(1)).round().long()).clamp_(0, side - 1)
+            for side in (height, width)
+        )
+        if self.mirror:
+            x = torch.where(draw(1) < 0, x.flip(1), x)
+        places = ((count(batch)[:, None] * height + y) * width)[:, :, None] + x[:, None, :]
+        pixels = images.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, places.flatten())
+        return pixels.view(batch, height, width, -1).permute(0, 3, 1, 2)
+
+    def _patches(self, images: Tensor, draw: Draw) -> Tensor:
         inside = []
-        for side in (height, width):
-            length = 0.375 + 0.225 * _uniform(images, batch, 1)
-            start = (1 - length) * _uniform(images, batch, 1).abs()
+        for side in images.shape[2:]:
+            length = 0.375 + 0.225 * draw(1)
+            start = (1 - length) * draw(1).abs()
             places = torch.linspace(0, 1, side, device=images.device)
             inside.append((places >= start) & (places < start + length))
-        chosen = _uniform(images, batch, 1).abs() < self.erasing
+        chosen = draw(1).abs() < self.erasing
         return (chosen & inside[0])[:, None, :, None] & inside[1][:, None, None, :]
 
 
-def _uniform(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape).uniform_(-1, 1)
+def count_turns(height: int, width: int) -> int:
+    """The ways to turn and mirror a picture that keep its shape."""
+    return 8 if height == width else 4
+
+
+def turned(images: Tensor, turns: Tensor) -> Tensor:
+    """Each image in its own one of those ways. Turn 0 leaves it as it is."""
+    across, down, diagonal = ((turns & bit).bool().view(-1, 1, 1, 1) for bit in (1, 2, 4))
+    images = torch.where(across, images.flip(3), images)
+    images = torch.where(down, images.flip(2), images)
+    is_square = images.shape[2] == images.shape[3]
+    return torch.where(diagonal, images.mT, images) if is_square else images

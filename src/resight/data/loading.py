@@ -16,6 +16,7 @@ from resight.data.samples import Samples, column
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note, Working
 from resight.labels import Codebook
+from resight.team import ALONE, Team
 
 _MOST_BYTES_IN_MEMORY = 2**31
 
@@ -26,22 +27,29 @@ def stream(
     reading: Reading,
     take: Callable[[np.ndarray], object],
     emit: Listener,
+    team: Team = ALONE,
 ) -> Samples:
-    """Give `take` the inputs in order. Returns their samples, with copies and bursts marked."""
+    """Give `take` this process's share of the inputs, in order.
+
+    Returns the samples of all that could be read, with copies and bursts marked.
+    """
+    rows = team.share(len(samples))
     if samples.vectors is not None:
-        take(samples.vectors)
+        take(samples.vectors[rows])
         return with_copies(samples, reading)
     assert size
-    prints, times, sketches = [], [], []
-    failures: dict[int, str] = {}
-    for chunk in decode([f"{samples.source}{os.sep}{path}" for path in samples.paths], size):
+    prints, times, sketches, failed = [], [], [], []
+    paths = [f"{samples.source}{os.sep}{path}" for path in samples.paths[rows]]
+    for chunk in decode(paths, size):
         if len(chunk.pixels):
             take(chunk.pixels)
         prints += likeness.fingerprints(chunk.pixels)
         times.append(chunk.times)
         sketches.append(chunk.sketches)
-        failures |= chunk.failures
-        emit(Working("Reading images", len(prints) + len(failures), len(samples)))
+        failed += [(rows.start + row, why) for row, why in chunk.failures.items()]
+        emit(Working("Reading images", len(prints) + len(failed), len(paths)))
+    prints, times, sketches = team.joined(prints), team.joined(times), team.joined(sketches)
+    failures = dict(team.joined(failed))
     broken = [f"{samples.paths[row]} ({why})" for row, why in failures.items()]
     if not prints:
         raise InputError(f"None of the images in {samples.source} can be read: {some_of(broken)}.")
@@ -58,7 +66,7 @@ def stream(
 
 
 def cache(
-    samples: Samples, size: Size | None, reading: Reading, spill: Path, emit: Listener
+    samples: Samples, size: Size | None, reading: Reading, spill: Path | None, emit: Listener
 ) -> tuple[Samples, np.ndarray]:
     """All inputs as one array. A large one is mapped from a nameless file in the folder `spill`."""
     if size is None:

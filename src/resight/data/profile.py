@@ -6,28 +6,44 @@ from dataclasses import dataclass
 import numpy as np
 
 from resight.data import images
-from resight.data.samples import TRAIN, Samples
+from resight.data.samples import SCORED, TRAIN, Samples
 from resight.errors import InputError
 
 _LOOKS = 24
+_TINY_SIDE, _FEW_IDENTITIES = 48, 100
 
 
 @dataclass(frozen=True)
 class Profile:
     """size: The median height and width, or None for vectors.
     strokes: The images are ink on a plain ground, as handwriting is.
+    samples, identities: How many there are outside any given test split.
+    has_test: The data brings its own test split.
     """
 
     size: images.Size | None
-    strokes: bool = False
+    strokes: bool
+    samples: int
+    identities: int
+    has_test: bool = False
+
+    @property
+    def is_photos(self) -> bool:
+        return bool(self.size and max(self.size) > _TINY_SIDE and not self.strokes)
+
+    @property
+    def has_few_identities(self) -> bool:
+        """Too few for one test split, which is ours to make, to give a steady score."""
+        return self.identities < _FEW_IDENTITIES and not self.has_test
 
 
 def profile(samples: Samples) -> Profile:
+    pool = samples[rows] if len(rows := samples.rows_in(TRAIN)) else samples
+    counts = len(pool), max(1, pool.identities), bool(len(samples.rows_in(*SCORED)))
     if samples.vectors is not None:
-        return Profile(size=None)
-    paths = samples.paths[samples.rows_in(TRAIN)] if len(samples.rows_in(TRAIN)) else samples.paths
+        return Profile(None, False, *counts)
     sizes, strokes = [], []
-    for path in np.random.default_rng(0).permutation(paths):
+    for path in np.random.default_rng(0).permutation(pool.paths):
         with suppress(images.UNREADABLE):  # decoding will name it
             strokes.append(_is_strokes(images.load(samples.source / path, (64, 64))[0]))
             sizes.append(images.upright_size(samples.source / path))
@@ -36,7 +52,7 @@ def profile(samples: Samples) -> Profile:
     if not sizes:
         raise InputError(f"None of the images under {samples.source} could be read.")
     height, width = np.median(sizes, axis=0)
-    return Profile((int(height), int(width)), bool(np.median(strokes)))
+    return Profile((int(height), int(width)), bool(np.median(strokes)), *counts)
 
 
 def _is_strokes(pixels: np.ndarray) -> bool:

@@ -9,6 +9,7 @@ from resight.data import likeness
 from resight.data.samples import DISTRACTOR, GALLERY, QUERY, SCORED, Samples, column
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note
+from resight.metrics import Scores, evaluate
 from resight.metrics.inputs import Protocol
 
 #: With fewer identities than this there is no non-match, and any model scores 100%.
@@ -49,6 +50,9 @@ class Trial:
             for suffix, values in columns.items()
             if rows is not None and values is not None
         }
+
+    def scores(self, embeddings: np.ndarray) -> Scores:
+        return evaluate(**self.arguments(embeddings))
 
     def check(self, name: str) -> None:
         if self.samples.identities < FEWEST:

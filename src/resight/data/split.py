@@ -7,7 +7,7 @@ import numpy as np
 from resight.config import Config
 from resight.data import likeness
 from resight.data.protocol import FEWEST, Trial, matchable
-from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION, Samples, column
+from resight.data.samples import SCORED, TEST, TRAIN, UNUSED, VALIDATION, Samples, column
 from resight.errors import InputError
 from resight.labels import Groups
 
@@ -18,9 +18,9 @@ def split(samples: Samples, config: Config) -> Samples:
         samples = replace(samples, splits=column([TRAIN] * len(samples)))
     if not len(samples.rows_in(TRAIN)):
         raise InputError(f"{samples.source} is split, but has no train part to learn from.")
-    shares = {TEST: config.test_share, VALIDATION: config.validation_share}
+    wanted = {TEST: config.test_share, VALIDATION: config.validation_share}
     given = {TEST: samples.rows_in(*SCORED), VALIDATION: samples.rows_in(VALIDATION)}
-    shares = {name: share for name, share in shares.items() if not len(given[name])}
+    shares = {name: share for name, share in wanted.items() if share and not len(given[name])}
     rows, rng = samples.rows_in(TRAIN), np.random.default_rng(config.seed)
     pool = samples[rows]
     assert samples.splits is not None
@@ -33,13 +33,50 @@ def split(samples: Samples, config: Config) -> Samples:
     samples = replace(samples, splits=splits)
     if samples[samples.rows_in(TRAIN)].identities < FEWEST:
         raise InputError(f"Training needs at least {FEWEST} identities.")
-    Trial.of(samples, VALIDATION).check("validation split")
+    if len(samples.rows_in(VALIDATION)):
+        Trial.of(samples, VALIDATION).check("validation split")
     Trial.of(samples, *SCORED).check("test split")
     return samples
 
 
+def other_folds(samples: Samples, config: Config) -> list[Samples]:
+    """Splits that between them test every identity that `samples` does not."""
+    rows, folds = samples.rows_in(TRAIN, VALIDATION), []
+    for held in deal(samples[rows], round(1 / config.test_share) - 1, config.seed):
+        splits = column([TRAIN] * len(samples))
+        splits[rows[held]] = TEST
+        folds.append(split(replace(samples, splits=splits), config))
+    return folds
+
+
+def all_for_training(samples: Samples) -> Samples:
+    names = set(samples.names)
+    usable = np.array([label in names for label in samples.labels]) & (samples.splits != UNUSED)
+    return replace(samples, splits=np.where(usable, TRAIN, UNUSED).astype(object))
+
+
+def deal(pool: Samples, most: int, seed: int) -> list[np.ndarray]:
+    """The rows of up to `most` even groups of whole identities, each of which can be scored."""
+    usable, families = matchable(pool), _families(pool)
+    members = [
+        families.rows(f) for f in np.random.default_rng(seed).permutation(len(families.sizes))
+    ]
+    members.sort(key=lambda family: -usable[family].sum())
+    count = max(1, min(most, sum(usable[family].any() for family in members) // FEWEST))
+    group = np.empty(len(usable), int)
+    for place, family in enumerate(members):
+        group[family] = place % count
+    groups = Groups.of(group[pool.codes])
+    return [groups.rows(number) for number in range(count)]
+
+
+def _families(pool: Samples) -> Groups:
+    """Identities that share a photo stay together, so that no copy straddles a split."""
+    codes, (rows, originals) = pool.codes, likeness.equals(pool.columns()["copies"])
+    return Groups.of(likeness.components(codes.max() + 1, [(codes[rows], codes[originals])]))
+
+
 def _by_identity(pool: Samples, shares: dict[str, float], rng: np.random.Generator) -> np.ndarray:
-    assert pool.copies is not None
     codes, usable = pool.codes, matchable(pool)
     needed = FEWEST * (len(shares) + 1)
     if len(usable) < needed or usable.sum() < needed - FEWEST:
@@ -51,10 +88,7 @@ def _by_identity(pool: Samples, shares: dict[str, float], rng: np.random.Generat
             f"{needed - FEWEST} of them with two or more samples{across}. "
             f"There are {len(usable)}, and {usable.sum()} such."
         )
-    # Identities that share a photo stay together, so that no copy straddles the split.
-    rows, originals = likeness.equals(pool.copies)
-    families = Groups.of(likeness.components(len(usable), [(codes[rows], codes[originals])]))
-    sides = column([TRAIN] * len(usable))
+    families, sides = _families(pool), column([TRAIN] * len(usable))
     waiting = [families.rows(family) for family in rng.permutation(len(families.sizes))]
     for name, share in shares.items():
         # Those that cannot match are shared out apart from the others, and serve as distractors.

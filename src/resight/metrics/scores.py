@@ -66,6 +66,13 @@ class Scores:
         queries[["matches", "first_rank", *_RATES]] = measures[rows]
         return cls(queries, len(measures) - len(rows), len(protocol.gallery_ids), max_rank)
 
+    @classmethod
+    def pooled(cls, folds: "list[Scores]") -> "Scores":
+        """Over the queries of all folds. The gallery's size is their mean."""
+        size = round(sum(fold.gallery_size for fold in folds) / len(folds))
+        queries = np.concatenate([fold.queries for fold in folds])
+        return cls(queries, sum(fold.skipped for fold in folds), size, folds[0].max_rank)
+
     @property
     def scored(self) -> int:
         return len(self.queries)

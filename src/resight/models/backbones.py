@@ -1,54 +1,128 @@
-"""The body of a network: a small CNN, an MLP, or any timm model."""
+"""The body of a network: one of ours, any timm model, or the user's own."""
 
+from collections.abc import Callable
+from copy import deepcopy
 from itertools import pairwise
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from torch import nn
 
-from resight.errors import InputError
+from resight.errors import InputError, some_of
+from resight.models.architecture import Architecture
 
-SMALL, MLP = "small", "mlp"
+SMALL, MEDIUM, LEAN, MLP = "small", "medium", "lean", "mlp"
+FROM_SCRATCH = (SMALL, MEDIUM, MLP)
+MOBILENET, RESNET = "mobilenetv3_large_100.ra_in1k", "resnet50.tv_in1k"
+DINO = "vit_small_patch14_dinov2.lvd142m"
+IN_PYTHON = "(given in Python)"
+
+#: A module, a function that makes one, or that function's name as "module:function".
+OwnBackbone = nn.Module | Callable[[], nn.Module] | str
+
+_CHANNELS = {SMALL: [16, 32, 48, 96, 96], MEDIUM: [24, 48, 64, 128, 128]}
 
 
 class Backbone(NamedTuple):
     """A module from normalised input to features, and the input's mean and std, out of 1."""
 
     module: nn.Module
-    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
-    std: tuple[float, ...] = (0.25, 0.25, 0.25)
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)  # ImageNet's
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+
+def is_own(name: str | None) -> bool:
+    return name == IN_PYTHON or ":" in (name or "")
 
 
 def create_backbone(
-    name: str, shape: tuple[int, ...], pretrained: bool = False, weights: str | None = None
+    architecture: Architecture, pretrained: bool, weights: str | None, own: OwnBackbone | None
 ) -> Backbone:
-    if (name == MLP) != (len(shape) == 1):
+    name, shape = architecture.backbone, architecture.shape
+    if weights and (name in FROM_SCRATCH or is_own(name)):
+        raise InputError(f"weights is for timm backbones, not {name!r}. See --start-from.")
+    if not is_own(name) and (name == MLP) != (len(shape) == 1):
         kind = "vectors" if len(shape) == 1 else "images"
         raise InputError(
             f"The backbone {name!r} does not take {kind}; {MLP!r} is the one for vectors."
         )
-    if name not in (SMALL, MLP):
-        return _from_timm(name, shape, pretrained, weights)
-    if weights:
-        raise InputError(f"weights is for timm backbones; {name!r} always starts afresh.")
-    return Backbone(_small_cnn() if name == SMALL else _mlp(shape[0]))
+    if is_own(name):
+        backbone = Backbone(_own(name, own))
+    elif name in FROM_SCRATCH:
+        backbone = Backbone(_mlp(shape[0]) if name == MLP else _small_cnn(_CHANNELS[name]))
+    elif name == LEAN:
+        whole = _from_timm(MOBILENET, shape, pretrained, weights)
+        backbone = whole._replace(module=_without_last_stage(whole.module))
+    else:
+        backbone = _from_timm(name, shape, pretrained, weights)
+    if architecture.last_stride == 1:
+        _drop_last_stride(backbone.module, name)
+    for layer in backbone.module.modules():
+        if isinstance(layer, nn.Hardswish):
+            layer.inplace = False  # autograd would first copy the input
+    return backbone
 
 
-def freeze(backbone: nn.Module, share: float) -> list[nn.Module]:
-    """Stop the first layers from learning. Returns them, to be kept in eval mode."""
+def freeze(backbone: nn.Module, share: float, depthwise: bool = False) -> list[nn.Module]:
+    """Stop the first layers from learning. Returns those to be kept in eval mode."""
     layers = [m for m in backbone.modules() if next(m.parameters(recurse=False), None) is not None]
     frozen = layers[: round(share * len(layers))]
+    if depthwise:
+        frozen += [
+            m
+            for m in layers
+            if isinstance(m, nn.Conv2d) and m.groups == m.in_channels and m.kernel_size[1] > 3
+        ]
     for layer in frozen:
         for parameter in layer.parameters(recurse=False):
             parameter.requires_grad_(False)
     return [layer for layer in frozen if next(layer.buffers(recurse=False), None) is not None]
 
 
-def _small_cnn() -> nn.Module:
+def _own(name: str, given: OwnBackbone | None) -> nn.Module:
+    """A name that is only in a run's files is never imported: that would let them run code."""
+    if given is None:
+        how = "pass it as backbone=" if name == IN_PYTHON else f"give --backbone {name}"
+        raise InputError(f"This run has a backbone of its maker's own. To use it, {how}.")
+    try:
+        source = resolve_name(given) if isinstance(given, str) else given
+    except (AttributeError, ImportError, ValueError) as error:
+        raise InputError(f"Cannot import {given}: {error}. Is it on PYTHONPATH?") from error
+    module = source if isinstance(source, nn.Module) or not callable(source) else source()
+    if not isinstance(module, nn.Module):
+        raise InputError(f"A backbone is a torch.nn.Module, not {type(module).__name__}.")
+    return deepcopy(module).cpu()
+
+
+def _without_last_stage(mobilenet: Any) -> nn.Module:
+    """That stage takes a third of the time, and halves a map that is small already.
+
+    Its first layer stays, to widen the map from 112 channels to 672.
+    """
+    stem, widen = (mobilenet.conv_stem, mobilenet.bn1), mobilenet.blocks[5][0]
+    return nn.Sequential(*stem, *mobilenet.blocks[:5], widen.conv_pw, widen.bn1)
+
+
+def _drop_last_stride(backbone: nn.Module, name: str) -> None:
+    """In the last layer that has a stride, and in any shortcut around it."""
+    strided: dict[str, Any] = {
+        path: layer
+        for path, layer in backbone.named_modules()
+        if isinstance(layer, nn.Conv2d) and layer.stride == (2, 2)
+    }
+    if not strided:
+        raise InputError(f"{name} has no stride of 2 for --last-stride to change.")
+    *_, last = strided
+    block, is_shortcut, _ = last.replace("shortcut", "downsample").partition(".downsample")
+    for path, layer in strided.items():
+        if path == last or (is_shortcut and path.startswith(f"{block}.")):
+            layer.stride = (1, 1)
+
+
+def _small_cnn(channels: list[int]) -> nn.Module:
     layers: list[nn.Module] = []
-    for (inputs, outputs), stride in zip(
-        pairwise([3, 16, 32, 48, 96, 96]), [2, 2, 1, 2, 1], strict=True
-    ):
+    for (inputs, outputs), stride in zip(pairwise([3, *channels]), [2, 2, 1, 2, 1], strict=True):
         kernel = 5 if inputs == 3 else 3
         convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
@@ -86,7 +160,8 @@ def _from_timm(name: str, size: tuple[int, ...], pretrained: bool, weights: str 
         close = timm.list_models(f"*{architecture[:6]}*")[:3]
         hint = f" Similar names: {', '.join(close)}." if close else ""
         raise InputError(
-            f"Unknown backbone {name!r}: give {SMALL!r}, {MLP!r} or a timm model.{hint}"
+            f"Unknown backbone {name!r}: give a timm model, {some_of([LEAN, *FROM_SCRATCH])}."
+            + hint
         )
     options: dict[str, Any] = {"num_classes": 0, "pretrained": pretrained or bool(weights)}
     if weights:

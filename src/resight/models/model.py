@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import asdict
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors import safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 
 from resight.data.decode import decode
 from resight.data.images import Picture, Size
@@ -20,7 +19,12 @@ from resight.errors import InputError, some_of
 from resight.files import intact, replacing
 from resight.losses.numerics import unit
 from resight.metrics.inputs import as_rows
-from resight.models.network import Architecture, Network
+from resight.models.architecture import Architecture
+from resight.models.backbones import OwnBackbone
+from resight.models.folding import folded
+from resight.models.network import Network
+
+_WORTH_FOLDING = 256
 
 
 class Model:
@@ -47,14 +51,19 @@ class Model:
         if self.size is None:
             return self.embed_inputs(as_rows(items, "input"), flip=flip)
         pictures, parts = _listed(items), [np.empty((0, self.dim), np.float32)]
+        model = self.tuned_for(len(pictures))
         for chunk in decode(pictures, self.size):
             if chunk.failures:
                 broken = (
                     f"{_name(pictures[row], row)} ({why})" for row, why in chunk.failures.items()
                 )
                 raise InputError(f"Cannot read {some_of(broken)}.")
-            parts.append(self.embed_inputs(chunk.pixels, flip=flip))
+            parts.append(model.embed_inputs(chunk.pixels, flip=flip))
         return np.concatenate(parts)
+
+    def tuned_for(self, count: int) -> "Model":
+        """To embed this many items: a faster copy, if making it pays."""
+        return Model(folded(self.network)) if count >= _WORTH_FOLDING else self
 
     @torch.inference_mode()
     def embed_inputs(
@@ -69,15 +78,12 @@ class Model:
         if flip and not network.takes_images:
             raise InputError("Only images can be flipped, and this model takes vectors.")
         rows = np.arange(len(inputs)) if rows is None else rows
-        # On a CPU, small batches keep the activations in its cache.
-        step = max(4, (2**18 if network.device.type == "cpu" else 2**22) // prod(shape))
         vectors = np.empty((len(rows), self.dim), np.float32)
-        for start in range(0, len(rows), step):
-            batch = network.to_input(inputs[rows[start : start + step]])
+        for part, batch in network.batches(inputs, rows):
             units = unit(network(batch).embeddings)
             if flip:
                 units = unit(units + unit(network(batch.flip(3)).embeddings))
-            vectors[start : start + step] = units.cpu().numpy()
+            vectors[part] = units.cpu().numpy()
         return vectors
 
     def save(self, path: Path) -> None:
@@ -88,14 +94,22 @@ class Model:
             )
 
     @classmethod
-    def load(cls, path: Path, device: str | None = None) -> "Model":
-        with intact(path), safe_open(path, "pt") as file:
-            fields = json.loads(file.metadata()["architecture"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    def load(cls, path: Path, device: str | None = None, own: OwnBackbone | None = None) -> "Model":
+        with intact(path):
+            tensors = load_file(path)
         with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's seed
-            network = Network(Architecture(**fields | {"shape": tuple(fields["shape"])}))
-        network.load_state_dict(tensors)
+            network = Network(read_architecture(path), own=own)
+        try:
+            network.load_state_dict(tensors)
+        except RuntimeError as error:
+            raise InputError(f"The weights in {path} do not fit this backbone.") from error
         return cls(network.to(pick_device(device)).eval())
+
+
+def read_architecture(path: Path) -> Architecture:
+    with intact(path), safe_open(path, "pt") as file:
+        fields = json.loads(file.metadata()["architecture"])
+        return Architecture(**fields | {"shape": tuple(fields["shape"])})
 
 
 def pick_device(name: str | None) -> torch.device:

@@ -1,27 +1,18 @@
 """A backbone and a head, with the preprocessing that their weights expect."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from resight.config import Neck
 from resight.errors import InputError
-from resight.models.backbones import create_backbone
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """All that it takes to build a network that fits saved weights.
-
-    shape: An image's height and width, or a vector's length.
-    dim: The embedding's length, or 0 for the backbone's own.
-    """
-
-    backbone: str
-    shape: tuple[int, ...]
-    dim: int = 0
+from resight.models.architecture import Architecture
+from resight.models.backbones import OwnBackbone, create_backbone
+from resight.models.pooling import pooled
 
 
 class Output(NamedTuple):
@@ -36,26 +27,34 @@ class Network(nn.Module):
     std: Tensor
 
     def __init__(
-        self, architecture: Architecture, pretrained: bool = False, weights: str | None = None
+        self,
+        architecture: Architecture,
+        pretrained: bool = False,
+        weights: str | None = None,
+        own: OwnBackbone | None = None,
     ):
         super().__init__()
-        self.architecture, shape = architecture, architecture.shape
-        self.backbone, mean, std = create_backbone(
-            architecture.backbone, shape, pretrained, weights
-        )
+        self.architecture = architecture
+        self.backbone, mean, std = create_backbone(architecture, pretrained, weights, own)
         if self.takes_images:
             self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1))
             self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1))
         else:
-            self.register_buffer("mean", torch.zeros(shape))
+            self.register_buffer("mean", torch.zeros(architecture.shape))
             self.register_buffer("std", torch.ones(()))
-        width = self._backbone_width()
+        self.fit_head(architecture)
+        self.to(memory_format=torch.channels_last)
+
+    def fit_head(self, architecture: Architecture) -> None:
+        """Put a new head on the same backbone."""
+        self.architecture = architecture
+        width = self._pooled_width()
         self.dim = architecture.dim or width
         self.project = nn.Linear(width, self.dim, bias=False) if architecture.dim else nn.Identity()
+        self.neck = _norm(architecture.neck, self.dim)
         # A ReLU or a shift after the norm would crowd the cosines towards 1.
-        self.neck = nn.BatchNorm1d(self.dim)
         self.neck.bias.requires_grad_(False)
-        self.to(memory_format=torch.channels_last)
+        self.to(self.device)
 
     @property
     def takes_images(self) -> bool:
@@ -71,28 +70,50 @@ class Network(nn.Module):
         self.mean.copy_(values.mean(0).view_as(self.mean))
         self.std.fill_((values - values.mean(0)).square().mean().sqrt().item() or 1)
 
-    def to_input(self, rows: np.ndarray) -> Tensor:
+    def to_input(self, rows: np.ndarray | Tensor) -> Tensor:
         """From bytes [batch, height, width, 3] or vectors, to floats on the device."""
-        batch = (
-            torch.from_numpy(np.require(rows, requirements=["C", "W"]))
-            .to(self.device, non_blocking=True)
-            .float()
-        )
+        if isinstance(rows, np.ndarray):
+            rows = torch.from_numpy(np.require(rows, requirements=["C", "W"]))
+        batch = rows.to(self.device, non_blocking=True).float()
         return batch.permute(0, 3, 1, 2) if self.takes_images else batch
 
-    def forward(self, batch: Tensor) -> Output:
+    def blank_input(self, rows: int) -> Tensor:
+        return self.mean.new_zeros(rows, *[3] * self.takes_images, *self.architecture.shape)
+
+    def batches(self, inputs: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
+        """For embedding. On a CPU, small batches keep the activations in its cache."""
+        values = 2**18 if self.device.type == "cpu" else 2**22
+        step = max(4, values // prod(self.architecture.shape))
+        for start in range(0, len(rows), step):
+            yield slice(start, start + step), self.to_input(inputs[rows[start : start + step]])
+
+    def normalised(self, batch: Tensor) -> Tensor:
         batch = (batch - self.mean).div_(self.std)
-        if self.takes_images:
-            batch = batch.contiguous(memory_format=torch.channels_last)
-        features = self.project(self.backbone(batch))
-        return Output(features, self.neck(features))
+        return batch.contiguous(memory_format=torch.channels_last) if self.takes_images else batch
+
+    def forward(self, batch: Tensor) -> Output:
+        features = self._pooled(batch)
+        with torch.autocast(self.device.type, enabled=False):
+            features = self.project(features)
+            return Output(features, self.neck(features))
+
+    def _pooled(self, batch: Tensor) -> Tensor:
+        pooling = self.architecture.pool, self.architecture.stripes
+        return pooled(self.backbone, self.normalised(batch), [pooling])[0]
 
     @torch.no_grad()
-    def _backbone_width(self) -> int:
+    def _pooled_width(self) -> int:
         name, shape = self.architecture.backbone, self.architecture.shape
+        self.backbone.eval()
         try:
-            return self.backbone.eval()(torch.zeros(1, *[3] * self.takes_images, *shape)).shape[1]
+            return self._pooled(self.blank_input(1)).shape[1]
         except (AssertionError, RuntimeError) as error:
             raise InputError(
-                f"{name} cannot take images of {shape}: {error} Change --size."
+                f"{name} cannot take inputs of {shape}: {error} Change --size."
             ) from error
+
+
+def _norm(kind: Neck, dim: int) -> nn.BatchNorm1d | nn.LayerNorm | nn.GroupNorm:
+    if kind == "group":
+        return nn.GroupNorm(gcd(dim, 8) if dim >= 64 else 1, dim)
+    return nn.BatchNorm1d(dim) if kind == "batch" else nn.LayerNorm(dim)

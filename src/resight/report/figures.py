@@ -30,6 +30,8 @@ def curves(log: list[Record]) -> Iterator[tuple[str, bytes]]:
             for colour, term in enumerate(terms, 1):
                 axes.plot(epochs, [r["stats"][term] for r in steps], f"C{colour}", lw=1, label=term)
         yield "Training loss, and each term before its weight", _png(axes)
+    if not validations:
+        return
     axes = _axes("Epoch", "%")
     epochs = [r["epoch"] for r in validations]
     axes.plot(epochs, [100 * r["map"] for r in validations], "o-", color=_BLUE, label="mAP")

@@ -11,7 +11,6 @@ from resight.data.protocol import SEEN, Trial
 from resight.data.samples import SCORED
 from resight.data.thumbnails import Thumbnails
 from resight.files import replacing
-from resight.metrics import evaluate
 from resight.report import figures
 from resight.runs import Run
 
@@ -21,7 +20,7 @@ _STRIPS, _NEIGHBOURS = 4, 8
 def write_report(run: Run) -> None:
     metrics, log, samples = run.metrics, run.log, run.samples
     test = Trial.of(samples, *SCORED)
-    embeddings = run.embeddings[test.rows]
+    embeddings = run.held_out_embeddings[test.rows]
     plots = [
         *figures.curves(log),
         (
@@ -61,7 +60,7 @@ def _hardest_queries(run: Run, test: Trial, embeddings: np.ndarray) -> list[list
     )
     queries, gallery = test.sides()
     gallery = queries if gallery is None else gallery
-    scored = evaluate(**test.arguments(embeddings)).queries
+    scored = test.scores(embeddings).queries
     strips = []
     for query in queries[scored["row"][scored["ap"].argsort()[:_STRIPS]]]:
         ranked = gallery[np.argsort(-(embeddings @ embeddings[query])[gallery])]

@@ -9,15 +9,18 @@ from resight.config import Config, seconds
 
 @dataclass
 class Budget:
-    """`started` is on the monotonic clock, and set back by the time spent before a resume."""
+    """started: On the monotonic clock, and set back by the time spent before a resume.
+    deadline: In seconds from then. A budget in epochs ignores it.
+    """
 
     config: Config
     steps_per_epoch: int
     started: float
+    deadline: float
 
     def __post_init__(self) -> None:
         self.begin(step=0, progress=0.0)
-        self.validated(step=0, took=0.0)
+        self.validated(took=0.0)
 
     @property
     def spent(self) -> float:
@@ -27,9 +30,9 @@ class Budget:
         """Spread what is left of the schedule over what is left of the budget."""
         self._first_step, self._first_progress, self._began = step, progress, self.spent
 
-    def validated(self, step: int, took: float) -> None:
+    def validated(self, took: float) -> None:
         # The last validation and save must fit in the budget too.
-        self._validated_step, self._validated_at, self._reserve = step, self.spent, 1.25 * took
+        self._validated_at, self._reserve = self.spent, 1.25 * took
 
     def progress(self, step: int) -> float:
         if self.config.epochs:
@@ -43,23 +46,23 @@ class Budget:
 
     def seconds_left(self, step: int) -> float:
         if self.config.time:
-            return seconds(self.config.time) - self.spent
+            return self.deadline - self.spent
         pace = (self.spent - self._began) / max(1, step - self._first_step)
         return pace * ((self.config.epochs or 0) * self.steps_per_epoch - step)
 
     def validation_due(self, step: int) -> bool:
         interval = self.config.validate_every or ""
         if interval.isdigit():
-            return step - self._validated_step >= int(interval) * self.steps_per_epoch
+            return step % (int(interval) * self.steps_per_epoch) == 0
         return self.spent - self._validated_at >= seconds(interval)
 
 
-def lr_factor(progress: float, warmup: float) -> float:
-    """A straight rise from a tenth of the peak, then a cosine fall to 0.
+def lr_factor(progress: float, warmup: float, floor: float = 0.0) -> float:
+    """A straight rise from a tenth of the peak, then a cosine fall to the floor.
 
     >>> [round(lr_factor(progress, warmup=0.2), 2) for progress in (0, 0.1, 0.2, 0.6, 1)]
     [0.1, 0.55, 1.0, 0.5, 0.0]
     """
     if progress < warmup:
         return 0.1 + 0.9 * progress / warmup
-    return 0.5 * (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup)))
+    return floor + (1 - floor) * (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup))) / 2

@@ -1,85 +1,211 @@
-"""The automatic choices: pure functions from what the data is like to the settings left out."""
+"""The automatic choices: pure functions from the data, the hardware and the budget to settings."""
 
-from typing import Any
+from math import ceil, prod
 
 import numpy as np
 
-from resight.config import Config, layered, seconds
+from resight.config import Config
 from resight.data.profile import Profile
-from resight.models.backbones import MLP, SMALL
+from resight.errors import InputError, some_of
+from resight.models import backbones
+from resight.models.backbones import DINO, FROM_SCRATCH, LEAN, MEDIUM, MLP, MOBILENET, RESNET, SMALL
+from resight.training.hardware import Hardware
+from resight.training.plan import Plan
 
-PRETRAINED = "mobilenetv3_large_100.ra_in1k"
-_TINY_SIDE = 48
+_LOSS = "cosface(scale=16, margin=0.15) + 0.3 * circle(scale=32, margin=0.4)"
+_SUITS = "what suits this backbone"
+_NOISY = "one test split of so few identities is noisy"
+_DESCENT_ONLY = [
+    *("loss", "start_from", "freeze", "freeze_depthwise", "neck", "p", "k", "micro_batch"),
+    *("mine_every", "optimizer", "lr", "head_lr_factor", "final_lr", "weight_decay", "warmup"),
+    *("clip", "average", "warp", "crop", "mirror", "turns", "color_jitter", "erasing", "epochs"),
+    *("precision", "compile", "validate_every", "tensorboard"),
+]
 
-Choices = dict[str, Any]
 
-
-def choose_model(config: Config, profile: Profile, accelerated: bool) -> tuple[Config, str]:
-    """The settings that decoding waits for, and the reason for them."""
-    if profile.size is None:
-        backbone, reason = MLP, "the data are vectors"
-    elif profile.strokes:
-        backbone, reason = SMALL, "the images are strokes on a plain ground"
-    elif max(profile.size) <= _TINY_SIDE:
-        backbone, reason = SMALL, "the images are tiny"
+def make_plan(config: Config, profile: Profile, hardware: Hardware) -> Plan:
+    """Every setting but P and K, which wait for the split, and those that a probe decides."""
+    _check(config, profile)
+    plan = Plan(config, profile, hardware)
+    if config.fit == "whitening":
+        _plan_whitening(plan)
     else:
-        backbone, reason = PRETRAINED, "the images are photos"
-    if config.backbone:
-        backbone, reason = config.backbone, "the backbone was given"
-    choices: Choices = {
-        "backbone": backbone,
-        "warp": 0,
-        "color_jitter": 0,
-        "erasing": 0,
-        "freeze": 0,
-    }
-    if backbone == MLP or profile.size is None:
-        choices |= {"dim": 0, "lr": 1e-3, "loss": "triplet(mining=all)"}
-    elif backbone == SMALL:
-        choices |= {
-            "dim": 128,
-            "lr": 3e-3,
-            "loss": "cosface(scale=16, margin=0.15) + 0.3 * circle(scale=32, margin=0.4)",
-            "size": _fit(profile.size, 32, 8),
-        }
-        choices |= {"warp": 1} if profile.strokes else {"warp": 0.5, "color_jitter": 0.2}
+        _plan_descent(plan)
+    # Past about 40 identities, more of them teach more in training than they tell in validation.
+    share = round(min(0.1, max(0.02, 40 / profile.identities)), 3)
+    plan.choose(None, fit="descent", cross_validate=False, validation_share=share)
+    return plan
+
+
+def choose_batch(plan: Plan, class_sizes: np.ndarray) -> None:
+    """`class_sizes` are those of the smallest training split."""
+    config, ranks, identities = plan.config, plan.hardware.ranks, len(class_sizes)
+    batch = max(128 if config.backbone in FROM_SCRATCH else 64, 16 * ranks)
+    k = config.k or int(np.clip(np.median(class_sizes), 2, max(4, batch // identities)))
+    p = config.p or min(identities, max(2, batch // k))
+    while p * k % ranks and not (config.p and config.k):
+        p, k = (p, k + 1) if config.k is None else (p - 1, k)
+    if p > identities:
+        raise InputError(
+            f"p={p} needs {p} identities, but {identities} are left to train on. Lower --p."
+        )
+    if p * k % ranks or p * k < 2 * ranks or p < 2:
+        raise InputError(f"--p × --k must give each of {ranks} processes an equal share, of 2 up.")
+    plan.choose(f"an identity has about {np.median(class_sizes):.0f} samples", p=p, k=k)
+
+
+def leaves_fit_open(config: Config, profile: Profile) -> bool:
+    """Whether whitening would do all that was asked for, as descent would."""
+    is_own = backbones.is_own(config.backbone)
+    return not (config.fit or is_own or _descent_settings(config)) and (
+        profile.is_photos and _has_learnt(config)
+    )
+
+
+def _descent_settings(config: Config) -> list[str]:
+    return [name for name in _DESCENT_ONLY if getattr(config, name) != getattr(Config(), name)]
+
+
+def _has_learnt(config: Config) -> bool:
+    return bool(config.pretrained or config.weights) and config.backbone not in FROM_SCRATCH
+
+
+def _check(config: Config, profile: Profile) -> None:
+    if config.cross_validate and profile.has_test:
+        raise InputError("--cross-validate makes its own test splits, but this data brings one.")
+    if config.turns and not profile.size:
+        raise InputError("Only images can be turned, and this data is vectors.")
+    if config.fit != "whitening":
+        if config.shrinkage:
+            raise InputError("--shrinkage is for --fit whitening.")
+    elif unused := _descent_settings(config):
+        raise InputError(f"Whitening takes no steps, so drop these: {some_of(unused)}.")
+    elif not (_has_learnt(config) and profile.size):
+        raise InputError("Whitening needs images and a pretrained backbone. Use --fit descent.")
+
+
+def _plan_whitening(plan: Plan) -> None:
+    plan.choose("an upper limit, as no budget was given", time="5m")
+    if plan.config.weights:
+        plan.choose(None, backbone=MOBILENET)
+    if plan.embeddable_area(DINO) < (plan.area if plan.config.size else 98**2):
+        plan.choose("there is no time for DINOv2", backbone=MOBILENET)
+    slowest = plan.config.backbone or DINO
+    area = min(max(plan.embeddable_area(slowest), 64**2), 224**2)
+    size = plan.shaped(area, _size_multiple(slowest), most_zoom=2)
+    plan.choose("the data's shape, as large as pays in the time", size=size)
+    if plan.profile.has_few_identities:
+        plan.choose(_NOISY, cross_validate=True)
+
+
+def _plan_descent(plan: Plan) -> None:
+    profile, hardware = plan.profile, plan.hardware
+    usual = LEAN if profile.is_photos else SMALL if profile.size else MLP
+    family = plan.config.backbone or usual
+    if not (plan.config.time or plan.config.epochs):
+        _choose_time(plan, family)
+    if family == MLP or not profile.size:
+        plan.choose("the data are vectors", backbone=MLP, loss="triplet(mining=all)", lr=1e-3)
+        _choose_folds(plan, MLP)
+    elif family in FROM_SCRATCH:
+        _plan_small_images(plan)
     else:
-        transformer = any(word in backbone for word in ("vit", "deit", "swin", "eva", "convnext"))
-        fine_tuning = config.pretrained or config.weights
-        patch = 14 if "patch14" in backbone else 32
-        choices |= {
-            "dim": 0,
-            "lr": 1e-4 if transformer else 3e-3 if "mobilenet" in backbone else 1e-3,
-            "loss": "normsoftmax(scale=16, smoothing=0.1) + supcon",
-            "size": _fit(profile.size, 224 if accelerated else 128, patch),
-            "freeze": 0.3 if fine_tuning and not accelerated else 0,
-            "warp": 0.3,
-            "color_jitter": 0.1,
-        }
-    return _filled(config, choices), reason
+        _plan_photos(plan)
+    if hardware.bfloat16 and (hardware.device == "cuda" or family not in FROM_SCRATCH):
+        plan.choose("this hardware is faster in it", precision="bfloat16")
+    if hardware.can_compile and profile.size and plan.training_seconds >= 240:
+        plan.choose("the run is long enough to repay it", compile=True)
+    plan.choose(None, dim=0, stripes=1, last_stride=2, neck="batch", head_lr_factor=1)
+    plan.choose(None, pool="own" if plan.config.stripes == 1 else "mean")
+    plan.choose(None, warp=0, crop=0, color_jitter=0, erasing=0, turns=False)
+    plan.choose(None, freeze=0, freeze_depthwise=False, precision="float32", compile=False)
+    if plan.config.epochs:
+        plan.choose(None, validate_every=max(1, plan.config.epochs // 4))
+    plan.choose(None, validate_every=f"{ceil(plan.training_seconds / 4)}s")
 
 
-def choose_schedule(config: Config, class_sizes: np.ndarray, accelerated: bool) -> Config:
-    """The settings that depend on the training split."""
-    batch = 128 if config.backbone in (SMALL, MLP) else 64
-    k = config.k or int(np.clip(np.median(class_sizes), 2, max(4, batch // len(class_sizes))))
-    p = config.p or min(len(class_sizes), max(2, batch // k))
-    config = _filled(config, {"p": p, "k": k})
-    if not (config.time or config.epochs):
-        # Rough figures for two cores: the schedule fits itself to the time, whatever the speed.
-        epochs, rate = {MLP: (50, 30_000), SMALL: (50, 5_000)}.get(config.backbone or "", (15, 250))
-        minutes = epochs * class_sizes.sum() / (rate * (8 if accelerated else 1)) / 60
-        config = _filled(config, {"time": f"{np.clip(round(minutes), 1, 30)}m"})
-    if config.time:
-        return _filled(config, {"validate_every": f"{max(1, round(seconds(config.time) / 4))}s"})
-    return _filled(config, {"validate_every": max(1, (config.epochs or 0) // 4)})
+def _enough_epochs(backbone: str) -> int:
+    return 150 if backbone in FROM_SCRATCH else 15
 
 
-def _filled(config: Config, choices: Choices) -> Config:
-    return layered(choices, config.model_dump())
+def _usual_area(plan: Plan, backbone: str) -> int:
+    if plan.config.size or not plan.profile.size:
+        return plan.area
+    native = prod(plan.profile.size)
+    return min(native, 32**2) if backbone in FROM_SCRATCH else min(4 * native, 192 * 96)
 
 
-def _fit(size: tuple[int, int], side: int, multiple: int) -> tuple[int, ...]:
-    """The data's shape, with no more pixels than a square of `side` and none made up."""
-    shrink = min(1, side / (size[0] * size[1]) ** 0.5)
-    return tuple(max(1, round(length * shrink / multiple)) * multiple for length in size)
+def _choose_time(plan: Plan, backbone: str) -> None:
+    area = _usual_area(plan, backbone)
+    wants_folds = plan.profile.has_few_identities and plan.config.cross_validate is None
+    trainings = plan.trainings / (plan.config.test_share if wants_folds else 1)
+    wanted = 1.5 * _enough_epochs(backbone) * plan.epoch_seconds(backbone, area) * trainings
+    plan.choose(
+        "no budget was given; set --time or --epochs", time=f"{min(ceil(wanted / 60), 30)}m"
+    )
+
+
+def _choose_folds(plan: Plan, backbone: str) -> None:
+    if not plan.profile.has_few_identities:
+        return
+    if plan.config.epochs:
+        plan.choose(f"{_NOISY}, but each fold would repeat the epochs", cross_validate=False)
+    epochs = plan.epochs(backbone, _usual_area(plan, backbone))
+    if epochs * plan.config.test_share >= _enough_epochs(backbone):
+        plan.choose(_NOISY, cross_validate=True)
+    plan.choose(f"{_NOISY}, but folds need more --time", cross_validate=False)
+
+
+def _plan_small_images(plan: Plan) -> None:
+    strokes = plan.profile.strokes
+    plan.choose("the data's shape, small enough for many epochs", size=plan.shaped(32**2, 8))
+    _choose_folds(plan, plan.config.backbone or SMALL)
+    epochs = plan.epochs(SMALL, plan.area)
+    backbone = MEDIUM if epochs * plan.training_samples >= 8e5 else SMALL
+    kind = "strokes on a plain ground" if strokes else "tiny"
+    plan.choose(f"the images are {kind}, so a small CNN starts afresh", backbone=backbone)
+    plan.choose(_SUITS, dim=128, lr=3e-3, loss=_LOSS)
+    if strokes and epochs >= 25 and not plan.config.mirror:
+        plan.choose(f"{epochs:.0f} epochs or so would exhaust these drawings", turns=True)
+    if strokes:
+        plan.choose("handwriting varies in shape", warp=1)
+    else:
+        plan.choose("photos vary in pose and light", warp=0.5, color_jitter=0.2)
+
+
+def _plan_photos(plan: Plan) -> None:
+    given, on_cpu = plan.config, plan.hardware.device == "cpu"
+    large = min(224**2, 4 * prod(plan.profile.size or ()))
+    is_fast = not on_cpu if given.epochs else plan.epochs(RESNET, large) >= 40
+    if is_fast and plan.training_samples >= 5000 and not (given.backbone or given.weights):
+        plan.choose("there is time and data for a large backbone", backbone=RESNET)
+        plan.choose(_SUITS, last_stride=1, pool="gem", lr=3.5e-4)
+    plan.choose("of the pretrained backbones, it learns photos soonest", backbone=LEAN)
+    backbone = plan.config.backbone or ""
+    usual = _usual_area(plan, backbone)
+    _choose_folds(plan, backbone)
+    if given.epochs:
+        area: float = usual if on_cpu else large
+    else:  # pixels pay more than epochs do at first, even pixels that are made up
+        affordable = plan.epochs(backbone, 1)
+        area = max(64**2, min(large, max(min(affordable / 6, usual), affordable / 20)))
+    size = plan.shaped(area, _size_multiple(backbone), most_zoom=2)
+    plan.choose("the data's shape, as large as pays in the time", size=size)
+    if backbone == LEAN:
+        plan.choose(_SUITS, lr=5e-3, pool="mean+max", stripes=1 if given.pool == "own" else 2)
+    is_delicate = any(word in backbone for word in ("vit", "deit", "swin", "eva", "convnext"))
+    lr = 1e-4 if is_delicate else 3e-3 if "mobilenet" in backbone else 1e-3
+    plan.choose(_SUITS, lr=lr, head_lr_factor=5, loss=_LOSS)
+    if on_cpu and _has_learnt(given) and not backbones.is_own(backbone):
+        plan.choose("these layers are slow to train on a CPU", freeze=0.2, freeze_depthwise=True)
+    epochs = plan.epochs(backbone, plan.area)
+    strength = round(min(max((epochs - 4) / 8, 0), 1), 1)
+    augmentation = {"crop": 0.06, "erasing": 0.5, "color_jitter": 0.1}
+    plan.choose(
+        f"the more epochs, the stronger, and there are about {epochs:.0f}",
+        **{name: round(most * strength, 3) for name, most in augmentation.items()},
+    )
+
+
+def _size_multiple(backbone: str) -> int:
+    return 14 if "patch14" in backbone else 16 if backbone == LEAN else 32

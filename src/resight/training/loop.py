@@ -2,130 +2,175 @@
 
 import time
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import asdict, dataclass
-from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from resight.data.protocol import Trial
-from resight.data.samples import TRAIN, VALIDATION, Samples
 from resight.events import Listener, Note, Stepped, Validated
 from resight.files import intact, replacing
-from resight.metrics import evaluate
+from resight.metrics import Scores
 from resight.models.model import Model
-from resight.sampling import PKSampler
+from resight.models.network import Network
 from resight.training.budget import Budget
+from resight.training.caching import random_state, set_random_state
+from resight.training.embedding import embed_rows
+from resight.training.feed import Feed
 from resight.training.learner import Learner
+from resight.training.position import Position
+from resight.training.stopping import Request, Stopped, on_signals
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 
 
 @dataclass
-class Position:
-    step: int = 0
-    progress: float = 0.0
-    seconds: float = 0.0
-    validation_seconds: float = 0.0
-    best_step: int = 0
-    best_map: float = -1.0
-
-
-@dataclass
 class Loop:
+    """best_model: Where the best model so far is kept up to date, if anywhere."""
+
     learner: Learner
-    samples: Samples
+    feed: Feed
     inputs: np.ndarray
+    validation: Trial
     checkpoint: Path
-    best_model: Path
+    best_model: Path | None
     emit: Listener
 
     def __post_init__(self) -> None:
-        config = self.learner.config
-        assert config.p
-        assert config.k
-        self.rows = self.samples.rows_in(TRAIN)
-        self.labels = self.samples[self.rows].codes
-        self.sampler = PKSampler(self.labels, config.p, config.k, config.seed)
-        self.validation = Trial.of(self.samples, VALIDATION)
-        self.at = self._restored() if self.checkpoint.exists() else Position()
+        self.team, self.at = self.learner.team, Position()
+        self.best = deepcopy(self.learner.candidate)
+        self.resumed = self.team.by_leader(self.checkpoint.exists)
+        if self.resumed:
+            self._restore(self.team.by_leader(self._read_checkpoint))
 
-    def run(self, started: float) -> dict[str, Any]:
-        """Train, from the checkpoint if there is one. Returns how it went."""
-        at = self.at
-        budget = Budget(self.learner.config, len(self.sampler), started - at.seconds)
-        if self.checkpoint.exists():
-            budget.validated(at.step, took=at.validation_seconds)
-        else:
-            self._validate(budget)  # the untrained model is a candidate too
-        budget.begin(at.step, at.progress)
-        self.learner.resume_training()
-        batches, reported, validated = self._batches(), 0.0, at.step
-        while at.progress < 1 and (progress := budget.progress(at.step)) < 1:
-            batch = next(batches)
-            at.step, at.progress = at.step + 1, progress
-            loss = self.learner.step(
-                self.inputs[self.rows[batch]], self.labels[batch], at.step, progress
-            )
-            if budget.spent - reported > _SECONDS_BETWEEN_REPORTS:
-                self._report(loss, budget)
-                reported = budget.spent
-            if budget.validation_due(at.step) and budget.progress(at.step) < 0.95:
-                self._validate(budget)
-                validated = at.step
-        at.progress = 1.0
-        if at.step > validated:
-            self._report(loss, budget)
-            self._validate(budget)
+    def run(self, started: float, deadline: float) -> None:
+        """Train, from the checkpoint if there is one. `best` is then the model to keep."""
+        at, stop = self.at, Request()
+        if at.progress >= 1:
+            return
+        at.deadline = at.deadline or deadline
+        budget = Budget(self.learner.config, len(self.feed), started, at.deadline)
+        with on_signals(stop):
+            if self.resumed:
+                budget.validated(took=at.validation_seconds)
+            else:
+                self._validate(budget)  # the untrained model is a candidate too
+            self._train(budget, stop)
+        if stop.number:
+            raise Stopped(stop.number)
         if not at.step:
             self.emit(Note("The time ran out before the first step: give more --time.", True))
         elif not at.best_step:
             self.emit(Note("Training did not beat the untrained model, so that one is kept.", True))
-        spent = {"steps": at.step, "epochs": self._epoch, "seconds": at.seconds}
-        return spent | {"best_step": at.best_step}
 
     @property
-    def _epoch(self) -> float:
-        return self.at.step / len(self.sampler)
+    def epoch(self) -> float:
+        return self.at.step / len(self.feed)
 
-    def _batches(self) -> Iterator[list[int]]:
-        first_epoch, done = divmod(self.at.step, len(self.sampler))
-        for epoch in count(first_epoch):
-            self.sampler.set_epoch(epoch)
-            yield from islice(self.sampler, done if epoch == first_epoch else 0, None)
+    def _train(self, budget: Budget, stop: Request) -> None:
+        at, batches, reported = self.at, self._batches(), 0.0
+        budget.begin(at.step, at.progress)
+        self.learner.resume_training()
+        (progress,) = self.team.highest(budget.progress(at.step) * self.team.leads)
+        while progress < 1:
+            loss = self.learner.step(*next(batches), at.step + 1, progress)
+            at.step += 1
+            is_time = budget.spent - reported > _SECONDS_BETWEEN_REPORTS
+            by_clock = budget.progress(at.step), is_time, budget.validation_due(at.step)
+            progress, report, validate, stopped = self.team.highest(
+                *(value * self.team.leads for value in by_clock), stop.number
+            )
+            at.progress, validate = progress, progress >= 1 or (validate and progress < 0.95)
+            if report or validate or stopped:
+                self._report(loss, budget)
+                reported = budget.spent
+            if validate:
+                self._validate(budget)
+            if stopped:
+                self._stop(budget, int(stopped), is_saved=bool(validate))
+        if at.progress < 1:  # no time for even one step
+            at.progress = 1.0
+            if at.step:
+                self._validate(budget)
+            else:
+                self._save(budget)
 
-    def _report(self, loss: torch.Tensor, budget: Budget) -> None:
-        step, epoch = self.at.step, self._epoch
+    def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        every = self.learner.config.mine_every
+        while True:
+            if every and self.at.step and not self.at.step % (every * len(self.feed)):
+                self.learner.check()
+                self.feed.sampler.mine(self._embed(self.feed.rows))
+            yield from self.feed.rest_of_epoch(self.at.step)
+
+    def _embed(self, rows: np.ndarray) -> np.ndarray:
+        self.learner.agree()
+        embeddings = embed_rows(self.learner.candidate, self.inputs, rows, self.team)
+        self.learner.resume_training()
+        return embeddings
+
+    def _report(self, loss: Tensor, budget: Budget) -> None:
+        self.learner.check()
+        at, left = self.at, max(0.0, budget.seconds_left(self.at.step))
         stats = {name: float(value) for name, value in self.learner.loss.stats.items()}
-        left = max(0.0, budget.seconds_left(step))
-        self.emit(Stepped(step, epoch, self.at.progress, left, self.learner.lr, float(loss), stats))
+        self.emit(
+            Stepped(at.step, self.epoch, at.progress, left, self.learner.lr, float(loss), stats)
+        )
+
+    def _scores(self) -> Scores | None:
+        embeddings = self._embed(self.validation.rows)
+        return self.validation.scores(embeddings) if len(embeddings) else None
 
     def _validate(self, budget: Budget) -> None:
-        began, at, model = time.monotonic(), self.at, Model(self.learner.network)
-        scores = evaluate(
-            **self.validation.arguments(model.embed_inputs(self.inputs, self.validation.rows))
-        )
-        # On a tie, as when few identities are all told apart, the more trained model wins.
-        if best := scores.map >= at.best_map:
-            at.best_step, at.best_map = at.step, scores.map
-            model.save(self.best_model)
-        figures = scores.map, scores.recall_at(1), scores.identities, scores.gallery_size
-        self.emit(Validated(at.step, self._epoch, *figures, best))
-        at.seconds, at.validation_seconds = budget.spent, time.monotonic() - began
-        self._save()
-        budget.validated(at.step, took=time.monotonic() - began)
-        self.learner.resume_training()
+        began, at, scores = time.monotonic(), self.at, self._scores()
+        if best := self.team.by_leader(lambda: not scores or at.is_bettered_by(scores)):
+            at.keep(scores)
+            self.best.load_state_dict(self.learner.candidate.state_dict())
+        if scores:
+            figures = scores.map, scores.recall_at(1), scores.identities, scores.gallery_size
+            self.emit(Validated(at.step, self.epoch, *figures, best))
+        at.validation_seconds = time.monotonic() - began
+        self._save(budget)
+        self._deliver(self.best)
+        budget.validated(took=time.monotonic() - began)
 
-    def _save(self) -> None:
-        state = {"position": asdict(self.at), "random": torch.get_rng_state()}
-        with replacing(self.checkpoint) as file:
-            torch.save(state | self.learner.state_dict(), file)
+    def _stop(self, budget: Budget, number: int, is_saved: bool) -> None:
+        """The newest model is delivered if it is the better, but a resumed run forgets that."""
+        if not is_saved:
+            self._save(budget)  # first, since whoever asked may not wait long
+            scores = self._scores()
+            if not scores or self.at.is_bettered_by(scores):
+                self._deliver(self.learner.candidate)
+        raise Stopped(number)
 
-    def _restored(self) -> Position:
+    def _deliver(self, network: Network) -> None:
+        if self.best_model and self.team.leads:
+            Model(network).save(self.best_model)
+
+    def _save(self, budget: Budget) -> None:
+        self.learner.agree()
+        self.at.seconds = budget.spent
+        if self.team.leads:
+            state = self.learner.state_dict() | random_state(self.best.device)
+            state |= {"position": asdict(self.at), "rivals": self.feed.sampler.rivals}
+            if self.at.best_step != self.at.step:
+                state["best"] = self.best.state_dict()
+            with replacing(self.checkpoint) as file:
+                torch.save(state, file)
+
+    def _read_checkpoint(self) -> dict[str, Any]:
         with intact(self.checkpoint):
             state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
+        if "rivals" not in state and self.best_model:  # format 1 kept its best model there alone
+            state |= {"best": Model.load(self.best_model, "cpu").network.state_dict(), "rivals": []}
+        return state
+
+    def _restore(self, state: dict[str, Any]) -> None:
         self.learner.load_state_dict(state)
-        torch.set_rng_state(state["random"])
-        return Position(**state["position"])
+        self.best.load_state_dict(state.get("best") or self.learner.candidate.state_dict())
+        self.at, self.feed.sampler.rivals = Position(**state["position"]), state["rivals"]
+        set_random_state(state, self.best.device)

@@ -12,9 +12,11 @@ from resight.data.reader import read
 from resight.data.samples import Samples
 from resight.data.vectors import write_vectors
 from resight.errors import InputError
-from resight.events import Listener, log_notes
+from resight.events import Listener, log_notes, to_all
+from resight.models.backbones import OwnBackbone
 from resight.models.model import Model
 from resight.runs import load
+from resight.team import join_team
 
 
 class Embedded(NamedTuple):
@@ -28,27 +30,24 @@ def embed(
     out: str | os.PathLike[str] | None = None,
     *,
     overwrite: bool = False,
+    backbone: OwnBackbone | None = None,
     on_event: Listener = log_notes,
     **options: Any,
 ) -> Embedded:
     """Embed every readable image under DATA, labelled or not, and write an .npz file if asked.
 
-    The options are the fields of `resight.config.Embedding`.
+    The options are the fields of `resight.config.Embedding`. A run on a backbone of your own needs
+    that `backbone` again.
     """
+    team, how = join_team(), checked(Embedding, options)
+    emit = on_event if team.leads else to_all()
     target = None if out is None else Path(out).expanduser()
     if target:
-        if target.suffix.lower() != ".npz":
-            raise InputError(
-                f"--out must end in .npz, which holds the paths beside the vectors: not {out}."
-            )
-        if target.exists() and not overwrite:
-            raise InputError(f"{out} exists. Give --overwrite or another --out.")
-    how = checked(Embedding, options)
-    model = load(run, how.device)
-    embedded = embed_samples(model, read(data, how, on_event, need_labels=False), how, on_event)
+        team.by_leader(lambda: _check_target(target, overwrite))
+    model = load(run, how.device, backbone)
+    embedded = embed_samples(model, read(data, how, emit, need_labels=False), how, emit)
     if target:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        write_vectors(target, *embedded)
+        team.by_leader(lambda: _write(target, embedded))
     return embedded
 
 
@@ -56,8 +55,25 @@ def embed_samples(model: Model, samples: Samples, how: Embedding, emit: Listener
     if (model.size is None) != (samples.vectors is not None):
         takes, given = ("images", "vectors") if model.size else ("vectors", "images")
         raise InputError(f"This run's model takes {takes}, but {samples.source} holds {given}.")
+    team, model = join_team(), model.tuned_for(len(samples))
     parts: list[np.ndarray] = []
-    samples = stream(
-        samples, model.size, how, lambda x: parts.append(model.embed_inputs(x, flip=how.flip)), emit
-    )
-    return Embedded(np.concatenate(parts), samples)
+
+    def take(inputs: np.ndarray) -> None:
+        parts.append(model.embed_inputs(inputs, flip=how.flip))
+
+    samples = stream(samples, model.size, how, take, emit, team)
+    return Embedded(np.concatenate(team.joined(parts)), samples)
+
+
+def _check_target(target: Path, overwrite: bool) -> None:
+    if target.suffix.lower() != ".npz":
+        raise InputError(
+            f"--out must end in .npz, which holds the paths beside the vectors: not {target}."
+        )
+    if target.exists() and not overwrite:
+        raise InputError(f"{target} exists. Give --overwrite or another --out.")
+
+
+def _write(target: Path, embedded: Embedded) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    write_vectors(target, *embedded)

@@ -16,9 +16,11 @@ from resight.data.reader import read
 from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
 from resight.data.thumbnails import Thumbnails
 from resight.errors import InputError
-from resight.events import Listener, Working, log_notes
+from resight.events import Listener, Note, Working, log_notes, to_all
+from resight.models.backbones import OwnBackbone
 from resight.models.model import pick_device
 from resight.runs import THUMBNAILS, Run
+from resight.team import join_team
 from resight.workflows.embed import Embedded, embed_samples
 
 
@@ -52,6 +54,7 @@ def evaluate_run(
     run: str | os.PathLike[str],
     data: str | os.PathLike[str] | None = None,
     *,
+    backbone: OwnBackbone | None = None,
     on_event: Listener = log_notes,
     **options: Any,
 ) -> Evaluation:
@@ -60,10 +63,12 @@ def evaluate_run(
     Args:
         run: A run folder, or the .npz file.
         data: Other data for the run's model: its test part is scored, or all of it if unsplit.
+        backbone: For a run on a backbone of your own: that backbone again.
         on_event: Hears the notes and the progress.
         **options: Any field of `resight.config.Scoring`.
     """
     how = checked(Scoring, options)
+    on_event = on_event if join_team().leads else to_all()
     if Path(run).expanduser().is_file():
         if data is not None or how.flip:
             raise InputError(
@@ -71,9 +76,9 @@ def evaluate_run(
             )
         embedded, caveats = _saved(run, how, on_event)
     elif data is None:
-        embedded, caveats = _own_test_split(Run.open(run), how, on_event)
+        embedded, caveats = _own_test_split(Run.open(run), backbone, how, on_event)
     else:
-        embedded, caveats = _other_data(Run.open(run), data, how, on_event)
+        embedded, caveats = _other_data(Run.open(run), data, backbone, how, on_event)
     on_event(Working("Scoring"))
     return _scored(*embedded, caveats, how)
 
@@ -93,31 +98,50 @@ def _checked(samples: Samples, emit: Listener) -> list[str]:
     return trial.caveats(emit)
 
 
-def _own_test_split(run: Run, how: Scoring, emit: Listener) -> tuple[Embedded, list[str]]:
+def seen_by(run: Run, scored: Samples, emit: Listener) -> list[str]:
+    """A caveat, if the run's model or one that it started from has met these identities."""
+    for ancestor in run.lineage():
+        known = ancestor.samples
+        if ancestor.has(THUMBNAILS):
+            known = replace(known, sketches=Thumbnails(ancestor.file(THUMBNAILS)).sketches)
+        if not ancestor.is_refitted:
+            known = known[known.rows_in(TRAIN, VALIDATION)]
+        if caveats := protocol.seen_caveat(scored, known, emit):
+            return caveats
+    return []
+
+
+def _own_test_split(
+    run: Run, backbone: OwnBackbone | None, how: Scoring, emit: Listener
+) -> tuple[Embedded, list[str]]:
     if any(getattr(how, name) != default for name, default in Reading()):
         raise InputError("Options for reading need DATA: a run's own test split is fixed.")
     test, caveats = Trial.of(run.samples, *SCORED), run.metrics["caveats"]
+    if run.is_refitted:
+        emit(Note("These are the scores of the model before the refit, which never saw the test."))
     if not how.flip:
-        return Embedded(run.embeddings[test.rows], test.samples), caveats
-    vectors, again = embed_samples(run.model(how.device), test.samples, how, emit)
+        return Embedded(run.held_out_embeddings[test.rows], test.samples), caveats
+    model = run.model(how.device, backbone, held_out=True)
+    vectors, again = embed_samples(model, test.samples, how, emit)
     if again.columns()["fingerprints"].tolist() != test.samples.columns()["fingerprints"].tolist():
         raise InputError(f"--flip needs the test images, but they have changed in {again.source}.")
     return Embedded(vectors, test.samples), caveats
 
 
 def _other_data(
-    run: Run, data: str | os.PathLike[str], how: Scoring, emit: Listener
+    run: Run,
+    data: str | os.PathLike[str],
+    backbone: OwnBackbone | None,
+    how: Scoring,
+    emit: Listener,
 ) -> tuple[Embedded, list[str]]:
-    model = run.model(how.device)
+    model = run.model(how.device, backbone)
     vectors, samples = embed_samples(model, protocol.scored_part(read(data, how, emit)), how, emit)
     protocol.report_copies(samples, emit)
     samples, caveats = protocol.settle_bursts(samples, protocol.FEWEST, emit)
-    caveats += _checked(samples, emit)
-    known = run.samples
-    if run.has(THUMBNAILS):
-        known = replace(known, sketches=Thumbnails(run.file(THUMBNAILS)).sketches)
-    caveats += protocol.seen_caveat(samples, known[known.rows_in(TRAIN, VALIDATION)], emit)
-    return Embedded(vectors, samples), caveats
+    return Embedded(vectors, samples), caveats + _checked(samples, emit) + seen_by(
+        run, samples, emit
+    )
 
 
 def _scored(vectors: np.ndarray, samples: Samples, caveats: list[str], how: Scoring) -> Evaluation:

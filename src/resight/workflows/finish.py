@@ -1,39 +1,74 @@
 """Everything after the last step: score the test identities once, and fill the run folder."""
 
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from resight import runs
 from resight.data.protocol import Trial
-from resight.data.samples import SCORED, VALIDATION
+from resight.data.samples import SCORED, VALIDATION, Samples
 from resight.data.thumbnails import write_thumbnails
 from resight.events import Listener, Working
 from resight.files import write_json
-from resight.metrics import evaluate
+from resight.metrics import Scores
 from resight.models.model import Model
 from resight.report.page import write_report
 from resight.runs import Run
+from resight.team import Team
+from resight.workflows.fitting import Embed, Models
 from resight.workflows.prepare import Prepared
 
 
-def finish(
-    run: Run, prepared: Prepared, untrained: Model, training: dict[str, Any], emit: Listener
-) -> None:
+def finish(run: Run, prepared: Prepared, models: Models, team: Team, emit: Listener) -> None:
+    kept = {runs.MODEL: models.scored}
+    if models.refitted:
+        kept = {runs.HELD_OUT_MODEL: models.scored, runs.MODEL: models.refitted}
+    for name, fitted in kept.items():
+        team.by_leader(partial(Model(fitted.network).save, run.path / name))
     emit(Working("Scoring the test identities"))
-    samples, inputs = prepared.samples, prepared.inputs
-    embeddings = run.model(prepared.config.device).embed_inputs(inputs)
-    run.save_embeddings(embeddings)
-    test, validation = Trial.of(samples, *SCORED), Trial.of(samples, VALIDATION)
-    arguments = {
-        "test": test.arguments(embeddings[test.rows]),
-        "untrained": test.arguments(untrained.embed_inputs(inputs, test.rows)),
-        "validation": validation.arguments(embeddings[validation.rows]),
-    }
-    scores = {name: evaluate(**given).summary() for name, given in arguments.items()}
-    write_json(
-        run.path / runs.METRICS, {**scores, "caveats": prepared.caveats, "training": training}
-    )
+    rows = np.arange(len(prepared.samples))
+    embeddings = {runs.EMBEDDINGS_BY[name]: each.embed(rows) for name, each in kept.items()}
+    metrics = _metrics(prepared, models, next(iter(embeddings.values())).__getitem__)
     emit(Working("Writing the report"))
-    if untrained.size:
-        write_thumbnails(run.path / runs.THUMBNAILS, inputs, samples.columns()["sketches"])
+    team.by_leader(lambda: _write(run, prepared, embeddings, metrics))
+
+
+def _metrics(prepared: Prepared, models: Models, embedded: Embed) -> dict[str, Any]:
+    samples, scored = prepared.samples, models.scored
+    test = {
+        "test": [_scores(samples, embedded)],
+        "untrained": [_scores(samples, scored.embed_untrained)],
+    }
+    validation = scored.validation
+    if not validation and len(samples.rows_in(VALIDATION)):
+        validation = _scores(samples, embedded, (VALIDATION,))
+    metrics: dict[str, Any] = {name: scores[0].summary() for name, scores in test.items()}
+    metrics["validation"] = validation.summary() if validation else None
+    for fold, fitted in zip(prepared.folds, models.folds, strict=True):
+        test["test"].append(_scores(fold, fitted.embed))
+        test["untrained"].append(_scores(fold, fitted.embed_untrained))
+    if prepared.folds:
+        pooled = {name: Scores.pooled(scores).summary() for name, scores in test.items()}
+        metrics["cross_validation"] = {"folds": len(prepared.folds) + 1, **pooled}
+    last = [scored, *models.folds, models.refitted]
+    seconds = max(fitted.training["seconds"] for fitted in last if fitted)
+    training = scored.training | {"seconds": seconds, "refitted": bool(models.refitted)}
+    return metrics | {"caveats": prepared.caveats, "training": training}
+
+
+def _scores(samples: Samples, embed: Embed, splits: tuple[str, ...] = SCORED) -> Scores:
+    trial = Trial.of(samples, *splits)
+    return trial.scores(embed(trial.rows))
+
+
+def _write(
+    run: Run, prepared: Prepared, embeddings: dict[str, np.ndarray], metrics: dict[str, Any]
+) -> None:
+    for name, rows in embeddings.items():
+        run.save_embeddings(name, rows)
+    write_json(run.path / runs.METRICS, metrics)
+    if (sketches := prepared.samples.sketches) is not None:
+        write_thumbnails(run.path / runs.THUMBNAILS, prepared.inputs, sketches)
     write_report(run)
     run.conclude()

@@ -1,7 +1,7 @@
 """Everything before the first step: read the data, choose the settings, decode, split and check."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,48 +13,92 @@ from resight.data.profile import profile
 from resight.data.protocol import Trial
 from resight.data.reader import read
 from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION, Samples
-from resight.data.split import split
+from resight.data.split import other_folds, split
 from resight.errors import InputError
-from resight.events import Listener, Note
+from resight.events import Listener, Note, to_all
 from resight.models.model import pick_device
-from resight.training.defaults import choose_model, choose_schedule
+from resight.runs import Run
+from resight.team import ALONE, Team
+from resight.training.defaults import choose_batch, leaves_fit_open, make_plan
+from resight.training.hardware import examine
+from resight.training.plan import Plan
+from resight.workflows.contest import whitening_plan
+from resight.workflows.evaluate import seen_by
 
 
 @dataclass(frozen=True)
 class Prepared:
-    config: Config  # with nothing left to choose
+    """folds: The further splits of a cross-validation."""
+
+    config: Config
     samples: Samples
+    folds: list[Samples]
     inputs: np.ndarray
     caveats: list[str]
 
 
-def prepare(data: str | os.PathLike[str], asked: Config, spill: Path, emit: Listener) -> Prepared:
-    accelerated = pick_device(asked.device).type != "cpu"
-    samples = read(data, asked, emit)
-    config, reason = choose_model(asked, profile(samples), accelerated)
-    size = pixels(config.size) if config.size and samples.vectors is None else None
-    samples, inputs = cache(samples, size, config, spill, emit)
+def prepare(
+    data: str | os.PathLike[str],
+    asked: Config,
+    spill: Path | None,
+    emit: Listener,
+    team: Team = ALONE,
+) -> Prepared:
+    device = pick_device(asked.device)
+    hardware = team.by_leader(lambda: examine(device, team.size, timed=not asked.epochs))
+    found = read(data, asked, emit)
+    plan = make_plan(asked, profile(found), hardware)
+    samples, inputs = _decoded(found, plan.config, spill, emit)
+    _require_same_data(samples, team)
     protocol.report_copies(samples, emit)
     samples, caveats = protocol.settle_bursts(samples, 2 * protocol.FEWEST, emit)
-    samples = split(samples, config)
-    parts = {
-        TRAIN: samples[samples.rows_in(TRAIN)],
-        VALIDATION: samples[samples.rows_in(VALIDATION)],
-        TEST: samples[samples.rows_in(*SCORED)],
-    }
+    samples = split(samples, plan.config)
+    if leaves_fit_open(asked, plan.profile) and (
+        better := whitening_plan(asked, plan, samples, inputs, team, emit)
+    ):
+        plan, (again, inputs) = better, _decoded(samples, better.config, spill, to_all())
+        if len(again) < len(samples):
+            raise InputError(f"Images in {samples.source} changed while they were being read.")
+        samples = replace(samples, fingerprints=again.fingerprints, sketches=again.sketches)
+    folds = other_folds(samples, plan.config) if plan.config.cross_validate else []
+    caveats += _describe_split(samples, emit)
+    if asked.start_from and protocol.SEEN not in caveats:
+        tested = samples if folds else protocol.scored_part(samples)
+        caveats += seen_by(Run.open(asked.start_from), tested, emit)
+    if plan.config.fit == "descent":
+        sizes = (np.bincount(each[each.rows_in(TRAIN)].codes) for each in (samples, *folds))
+        choose_batch(plan, min(sizes, key=len))
+    _announce(plan, asked, emit)
+    return Prepared(plan.config, samples, folds, inputs, caveats)
+
+
+def _decoded(
+    samples: Samples, config: Config, spill: Path | None, emit: Listener
+) -> tuple[Samples, np.ndarray]:
+    size = pixels(config.size) if config.size and samples.vectors is None else None
+    return cache(samples, size, config, spill, emit)
+
+
+def _require_same_data(samples: Samples, team: Team) -> None:
+    mine = samples.labels.tolist(), samples.columns()["fingerprints"].tolist()
+    if team.highest(mine != team.by_leader(lambda: mine))[0]:
+        raise InputError("The processes read different data. Give each machine the same copy.")
+
+
+def _describe_split(samples: Samples, emit: Listener) -> list[str]:
+    """Returns the caveats."""
+    test = samples[samples.rows_in(*SCORED)]
+    parts = {name: samples[samples.rows_in(name)] for name in (TRAIN, VALIDATION)} | {TEST: test}
     for name, part in parts.items():
-        emit(Note(f"{name.capitalize()}: {part.describe()}."))
-    caveats += protocol.seen_caveat(parts[TEST], samples[samples.rows_in(TRAIN, VALIDATION)], emit)
-    caveats += Trial.of(parts[TEST]).caveats(emit)
-    config = choose_schedule(config, np.bincount(parts[TRAIN].codes), accelerated)
-    if asked.p and asked.p > parts[TRAIN].identities:
-        raise InputError(
-            f"p={asked.p} needs {asked.p} identities, "
-            f"but {parts[TRAIN].identities} are left to train on. Lower --p."
-        )
-    chosen = [f"{name}={value}" for name, value in config if value and getattr(asked, name) is None]
-    if chosen:
-        emit(Note(f"Chosen, as {reason}: {'; '.join(chosen)}."))
-    if not (asked.time or asked.epochs):
-        emit(Note(f"No budget was given, so training takes {config.time}. Set --time or --epochs."))
-    return Prepared(config, samples, inputs, caveats)
+        if len(part):
+            emit(Note(f"{name.capitalize()}: {part.describe()}."))
+    seen = protocol.seen_caveat(test, samples[samples.rows_in(TRAIN, VALIDATION)], emit)
+    return seen + Trial.of(test).caveats(emit)
+
+
+def _announce(plan: Plan, asked: Config, emit: Listener) -> None:
+    for reason, settings in plan.reasons.items():
+        emit(Note(f"Chose {'; '.join(f'{k}={v}' for k, v in settings.items())}: {reason}."))
+    can_mirror = plan.config.fit == "descent" and plan.profile.size and not plan.profile.strokes
+    if can_mirror and "mirror" not in asked.model_fields_set:
+        emit(Note("Chose mirror=False: flanks differ. For people or vehicles, give --mirror."))

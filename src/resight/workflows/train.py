@@ -2,26 +2,29 @@
 
 import os
 import time
-from copy import deepcopy
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from resight import losses, runs
-from resight.config import Config, layered, read_settings
+from resight import runs
 from resight.data.samples import Samples
-from resight.errors import InputError, some_of
+from resight.errors import InputError
 from resight.events import Event, Listener, Note, Working, log_notes, to_all
-from resight.models.model import Model
+from resight.models.backbones import OwnBackbone
 from resight.runs import Run
-from resight.training.loop import Loop
-from resight.training.setup import OwnLoss, build_learner
+from resight.team import join_team
+from resight.training.memory import keep_freed_memory
+from resight.training.start import OwnLoss
+from resight.training.stopping import on_signals, stop_at_once
+from resight.workflows import settings as asking
+from resight.workflows.descent import Descent
 from resight.workflows.finish import finish
+from resight.workflows.frozen import Frozen
 from resight.workflows.prepare import prepare
-
-_OWN_LOSS = "(given in Python)"
+from resight.workflows.tensorboard import require_tensorboard, tensorboard_log
 
 
 def train(
@@ -30,6 +33,7 @@ def train(
     *,
     config: str | os.PathLike[str] | None = None,
     loss: str | OwnLoss | None = None,
+    backbone: OwnBackbone | None = None,
     resume: bool = False,
     overwrite: bool = False,
     on_event: Listener = log_notes,
@@ -38,12 +42,15 @@ def train(
 ) -> Run:
     """Train on DATA, score on identities that training never saw, and write a run folder.
 
+    Under torchrun, every process makes the same call.
+
     Args:
         data: A folder of images, or an .npz file of vectors.
         out: The run folder. The default is a new one under runs/.
         config: A TOML or JSON file of settings.
         loss: Text such as "arcface + 0.5 * triplet"; or any module that is called as
             `loss(embeddings, labels)`; or a function from (num_classes, dim) to such a module.
+        backbone: A name; or a module from normalised inputs to features, which is copied.
         resume: Carry on from the checkpoint in `out`.
         overwrite: Replace the run in `out`.
         on_event: Hears the notes and the progress.
@@ -51,60 +58,51 @@ def train(
         **settings: Any field of `resight.config.Config`. They win over the file's.
     """
     started = time.monotonic() if started is None else started
-    own_loss = None if isinstance(loss, str) else loss
-    from_file = read_settings(Path(config).expanduser()) if config else {}
-    asked = layered(from_file, settings | {"loss": loss if own_loss is None else _OWN_LOSS})
+    asked = asking.asked_for(config, settings | {"loss": loss, "backbone": backbone})
     if resume and (overwrite or out is None):
         raise InputError("--resume needs the run's folder as --out, and no --overwrite.")
-    run = Run(Path(out or runs.free_path(Path(data).resolve().stem)).expanduser())
-    with run.claimed(again=resume or overwrite), torch.random.fork_rng(devices=[]):
-        asked = _as_before(run, asked) if resume else asked
-        if own_loss is None and asked.loss:
-            _check_loss(asked.loss)
-        early: list[Event] = []  # the folder is left alone until everything has been checked
-        prepared = prepare(data, asked, run.path, to_all(on_event, early.append))
-        samples, inputs = prepared.samples, prepared.inputs
-        on_event(Working("Building the model"))
-        learner = build_learner(prepared.config, samples, inputs, own_loss)
-        untrained = Model(deepcopy(learner.network))
+    team, own_loss = join_team(), None if isinstance(loss, str) else loss
+    own_backbone = asking.own_backbone(asked, backbone)
+    listener = on_event if team.leads else to_all()
+    path = team.by_leader(lambda: out or runs.free_path(Path(data).resolve().stem))
+    run = Run(Path(path).expanduser())
+    with ExitStack() as stack:
+        stack.enter_context(on_signals(stop_at_once))
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        team.by_leader(lambda: stack.enter_context(run.claimed(again=resume or overwrite)))
+        asked = asking.with_earlier_model(asked, run.path)
         if resume:
-            _continue_on(run, samples)
-        else:
-            run.start(prepared.config, samples)
-            for event in early:
-                run.record(event)
-        emit = to_all(run.record, on_event)
-        loop = Loop(
-            learner, samples, inputs, run.path / runs.CHECKPOINT, run.path / runs.MODEL, emit
+            asked = team.by_leader(lambda: asking.as_before(run, asked))
+        asked = asking.checked_loss(asked, own_loss)
+        if asked.tensorboard:
+            require_tensorboard()
+        keep_freed_memory()
+
+        early: list[Event] = []  # the folder is left alone until everything has been checked
+        emit = to_all(listener, early.append)
+        prepared = prepare(data, asked, run.path if team.leads else None, emit, team)
+        parts = prepared.config, prepared.samples, prepared.inputs
+        emit(Working("Building the model"))
+        method = (
+            Descent(*parts, own_backbone, own_loss, team)
+            if prepared.config.fit == "descent"
+            else Frozen(*parts, own_backbone, team, emit)
         )
-        run.rewind_log(loop.at.step)
+        if resume:
+            team.by_leader(lambda: _continue_on(run, prepared.samples))
+        else:
+            team.by_leader(lambda: run.start(method.config, prepared.samples, early))
+
+        emit = to_all(run.record, listener) if team.leads else listener
+        if method.config.tensorboard and team.leads:
+            emit = to_all(emit, stack.enter_context(tensorboard_log(run.path / runs.TENSORBOARD)))
         try:
-            finish(run, prepared, untrained, loop.run(started), emit)
+            finish(run, prepared, method.fit(prepared.folds, started, run, emit), team, emit)
         except KeyboardInterrupt:
-            on_event(Note(f"Stopped. To carry on, repeat with --out {run.path} --resume."))
+            if run.has(runs.CHECKPOINT):
+                listener(Note(f"Stopped. To carry on, repeat with --out {run.path} --resume."))
             raise
     return run
-
-
-def _check_loss(text: str) -> None:
-    """A slip should show before the long decoding."""
-    if text == _OWN_LOSS:
-        raise InputError("This run's loss was a Python object: pass it again as loss=.")
-    losses.parse(text, num_classes=2, dim=2)
-
-
-def _as_before(run: Run, asked: Config) -> Config:
-    if not run.has(runs.CHECKPOINT):
-        raise InputError(f"{run.path} has no checkpoint to resume from. Start a new run.")
-    before = Run.open(run).config
-    changes = [
-        f"{name} was {getattr(before, name)}, not {value}"
-        for name, value in asked.model_dump(exclude_unset=True, exclude_none=True).items()
-        if name != "device" and value != getattr(before, name)
-    ]
-    if changes:
-        raise InputError(f"A resumed run keeps its settings, so drop these: {some_of(changes)}.")
-    return layered(before.model_dump(), {"device": asked.device})
 
 
 def _continue_on(run: Run, samples: Samples) -> None:

@@ -1,0 +1,34 @@
+"""The description of a network that is saved with its weights."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from resight.config import Config, Neck, Pool
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that it takes to build a network that fits saved weights. The fields are settings.
+
+    shape: An image's height and width, or a vector's length.
+    """
+
+    backbone: str
+    shape: tuple[int, ...]
+    dim: int = 0
+    pool: Pool = "own"
+    stripes: int = 1
+    last_stride: int = 2
+    neck: Neck = "batch"
+
+    @classmethod
+    def of(cls, config: Config, shape: tuple[int, ...]) -> "Architecture":
+        return cls(
+            shape=shape,
+            **config.model_dump(include={field.name for field in fields(cls)}, exclude_none=True),
+        )
+
+    def settings(self) -> dict[str, Any]:
+        named = vars(self).copy()
+        shape = named.pop("shape")
+        return named | ({"size": "{}x{}".format(*shape)} if len(shape) == 2 else {})

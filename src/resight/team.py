@@ -1,0 +1,83 @@
+"""The processes that torchrun starts for one job. Alone, every method here costs nothing."""
+
+import atexit
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from resight.errors import InputError
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader reads the clock, writes files and speaks."""
+        return self.rank == 0
+
+    def share(self, count: int) -> slice:
+        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def joined(self, items: list[Item]) -> list[Item]:
+        """Everyone's items, in rank order."""
+        if self.size == 1:
+            return items
+        lists: list[Any] = [None] * self.size
+        distributed.all_gather_object(lists, items)
+        return [item for part in lists for item in part]
+
+    def by_leader(self, work: Callable[[], Item]) -> Item:
+        """All get the leader's result, or its error, so that none is left waiting."""
+        outcome: list[Any] = []
+        if self.leads:
+            try:
+                outcome.append(work())
+            except (InputError, OSError) as error:
+                outcome.append(error)
+        (result,) = self.joined(outcome)
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def highest(self, *values: float) -> list[float]:
+        """Each value's maximum over the team."""
+        if self.size == 1:
+            return list(values)
+        shared = torch.tensor(values, dtype=torch.float64)
+        distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+        return shared.tolist()
+
+    def average(self, tensors: Iterable[Tensor]) -> None:
+        """In place, and in one message."""
+        if self.size == 1 or not (parts := list(tensors)):
+            return
+        flat = torch.cat([part.flatten() for part in parts])
+        distributed.all_reduce(flat)
+        means = flat.div_(self.size).split([part.numel() for part in parts])
+        torch._foreach_copy_(parts, [m.view_as(p) for m, p in zip(means, parts, strict=True)])
+
+
+ALONE = Team()
+
+
+@cache
+def join_team() -> Team:
+    """A program that has a process group of its own decides for itself who does what."""
+    launched = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
+    if not launched or distributed.is_initialized():
+        return ALONE
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+    atexit.register(distributed.destroy_process_group)
+    return Team(distributed.get_rank(), distributed.get_world_size())

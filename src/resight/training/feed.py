@@ -1,0 +1,75 @@
+"""The batches that training sees: sampled, fetched, turned and augmented."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from resight.config import Config
+from resight.data.augment import Augment, count_turns, turned
+from resight.data.samples import TRAIN, Samples
+from resight.models.network import Network
+from resight.sampling import PKSampler
+from resight.team import Team
+
+
+class Feed:
+    """Gives this process its share of each batch. `classes` counts the turned identities too."""
+
+    def __init__(
+        self, samples: Samples, inputs: np.ndarray, network: Network, config: Config, team: Team
+    ):
+        assert config.p
+        assert config.k
+        self.rows, self.network, self.team = samples.rows_in(TRAIN), network, team
+        self._labels = samples[self.rows].codes
+        self._identities = int(self._labels.max()) + 1
+        self._turns = count_turns(*inputs.shape[1:3]) if config.turns else 1
+        self.classes = self._identities * self._turns
+        self.sampler = PKSampler(
+            self._labels, config.p, config.k, config.seed, rank=0, world_size=1
+        )
+        self._inputs = _resident(inputs, network.device)
+        self._augment = Augment(
+            config.warp or 0,
+            config.mirror,
+            config.color_jitter or 0,
+            config.erasing or 0,
+            config.crop or 0,
+        )
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def rest_of_epoch(self, step: int) -> Iterator[tuple[Tensor, Tensor]]:
+        epoch, done = divmod(step, len(self))
+        self.sampler.set_epoch(epoch)
+        return map(self._fetched, islice(self.sampler, done, None))
+
+    def _fetched(self, batch: list[int]) -> tuple[Tensor, Tensor]:
+        mine, device = self.team.share(len(batch)), self.network.device
+        rows, labels = self.rows[batch[mine]], torch.from_numpy(self._labels[batch[mine]])
+        if isinstance(self._inputs, Tensor):
+            inputs = self.network.to_input(self._inputs[_sent(torch.from_numpy(rows), device)])
+        else:
+            inputs = self.network.to_input(self._inputs[rows])
+        if self._turns > 1:
+            # Neighbours share a turn, since mining seats look-alikes side by side.
+            pairs = torch.arange(len(batch))[mine] // (2 * self.sampler.k)
+            turns = torch.randint(self._turns, [self.sampler.p])[pairs]
+            inputs, labels = turned(inputs, _sent(turns, device)), labels + self._identities * turns
+        if self.network.takes_images:
+            inputs = self._augment(inputs, self.team.rank, self.team.size)
+        return inputs, _sent(labels, device)
+
+
+def _sent(values: Tensor, device: torch.device) -> Tensor:
+    return values.to(device, non_blocking=True)
+
+
+def _resident(inputs: np.ndarray, device: torch.device) -> np.ndarray | Tensor:
+    if device.type == "cuda" and inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 3:
+        return torch.as_tensor(inputs, device=device)
+    return inputs

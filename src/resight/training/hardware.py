@@ -1,0 +1,54 @@
+"""What the machine can do, as the automatic choices need to know it."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import torch
+from torch.nn.functional import conv2d
+
+# What `_convolution_rate` gives on the two cores where the rates in `defaults` were measured.
+_REFERENCE_FLOPS = 1.6e11
+# A whole network keeps less of a large machine busy than one large layer does.
+_SCALING = 0.75
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """speed: Of all the processes together, as a multiple of two desktop cores."""
+
+    speed: float = 1.0
+    device: str = "cpu"
+    bfloat16: bool = False
+    can_compile: bool = False
+    ranks: int = 1
+
+
+def examine(device: torch.device, ranks: int, timed: bool) -> Hardware:
+    """Unless `timed`, the speed is a nominal one, so that the choices repeat."""
+    if device.type == "cuda":
+        bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        bfloat16 = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    if timed:
+        flops = _convolution_rate(device, torch.bfloat16 if bfloat16 else torch.float32)
+        speed = (ranks * flops / _REFERENCE_FLOPS) ** _SCALING
+    else:
+        speed = 100 if device.type == "cuda" else 1
+    can_compile = bool(device.type == "cuda" and find_spec("triton") and shutil.which("gcc"))
+    return Hardware(speed, device.type, bfloat16, can_compile, ranks)
+
+
+def _convolution_rate(device: torch.device, dtype: torch.dtype) -> float:
+    batch, width, side = (32, 64, 16) if device.type == "cpu" else (256, 256, 32)
+    x, kernel = (
+        torch.ones(shape, dtype=dtype, device=device).to(memory_format=torch.channels_last)
+        for shape in [(batch, width, side, side), (width, width, 3, 3)]
+    )
+    times = []
+    for _ in range(20):
+        began = time.perf_counter()
+        conv2d(x, kernel, padding=1)[0, 0, 0, 0].item()
+        times.append(time.perf_counter() - began)
+    return 2 * kernel.numel() * batch * side**2 / min(times)

@@ -1,0 +1,83 @@
+"""A config in the making, and what its budget buys on this hardware."""
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from resight.config import Config, layered, pixels, seconds
+from resight.data.profile import Profile
+from resight.models.backbones import DINO, LEAN, MEDIUM, MLP, MOBILENET, RESNET, SMALL
+from resight.training.hardware import Hardware
+
+# Pixels (or vectors) a second in training, at speed 1. Embedding is three times as fast.
+_RATES = {
+    MLP: 3e4,
+    SMALL: 4e6,
+    MEDIUM: 2.3e6,
+    LEAN: 3.5e6,
+    MOBILENET: 2.3e6,
+    DINO: 2.2e5,
+    RESNET: 3e5,
+}
+_OTHER_RATE = 8e5
+_START_UP = 10  # seconds
+
+
+@dataclass
+class Plan:
+    """reasons: For each reason given, the settings that were chosen for it."""
+
+    config: Config
+    profile: Profile
+    hardware: Hardware
+    reasons: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def choose(self, reason: str | None, **settings: Any) -> None:
+        """Whatever was given, or chosen before, stays."""
+        new = {name: v for name, v in settings.items() if getattr(self.config, name) is None}
+        self.config = layered(self.config.model_dump(), new)
+        if new and reason:
+            self.reasons.setdefault(reason, {}).update(new)
+
+    @property
+    def training_samples(self) -> float:
+        return self.profile.samples * (1 if self.profile.has_test else 1 - self.config.test_share)
+
+    @property
+    def trainings(self) -> int:
+        folds = round(1 / self.config.test_share) if self.config.cross_validate else 1
+        return folds + self.config.refit
+
+    @property
+    def training_seconds(self) -> float:
+        """Of each training."""
+        if self.config.epochs:
+            return self.config.epochs * self.epoch_seconds(self.config.backbone or "", self.area)
+        total = seconds(self.config.time or "")
+        return max(total - _START_UP, total / 2) / self.trainings
+
+    @property
+    def area(self) -> int:
+        return prod(pixels(self.config.size)) if self.config.size and self.profile.size else 1
+
+    def epoch_seconds(self, backbone: str, area: float) -> float:
+        return self.training_samples * area / self._rate(backbone)
+
+    def epochs(self, backbone: str, area: float) -> float:
+        """How many the budget buys for each training."""
+        return self.config.epochs or self.training_seconds / self.epoch_seconds(backbone, area)
+
+    def embeddable_area(self, backbone: str) -> float:
+        """The pixels a picture may have, for a pass over them all to take half of the budget."""
+        half = self.training_seconds * self.trainings / 2
+        return half * 3 * self._rate(backbone) / self.profile.samples
+
+    def shaped(self, area: float, multiple: int, most_zoom: float = 1) -> str:
+        """The data's shape, at no more than about `area` pixels."""
+        assert self.profile.size
+        zoom = min(most_zoom, (area / prod(self.profile.size)) ** 0.5)
+        sides = (round(side * zoom / multiple) for side in self.profile.size)
+        return "x".join(str(min(max(n, 1), 2048 // multiple) * multiple) for n in sides)
+
+    def _rate(self, backbone: str) -> float:
+        return _RATES.get(backbone, _OTHER_RATE) * self.hardware.speed

@@ -1,0 +1,86 @@
+"""Trying untrained backbones on the data, to choose among them by what they do there."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from resight.config import Config
+from resight.data.protocol import Trial
+from resight.data.samples import Samples
+from resight.data.split import deal
+from resight.events import Listener, Working
+from resight.metrics import Scores
+from resight.models.backbones import OwnBackbone
+from resight.models.folding import folded
+from resight.models.model import pick_device
+from resight.models.network import Network
+from resight.models.pooling import Pooling, pooled
+from resight.team import Team
+from resight.training.start import build_network
+from resight.training.whitening import Whitener
+
+SHRINKAGES = (1.0, 0.95, 0.8, 0.5, 0.2)  # on a tie, the one that changes least wins
+_INNER_FOLDS = 3
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A backbone under one pooling, with its features of the samples that it was tried on."""
+
+    network: Network
+    pooling: Pooling
+    features: Tensor
+
+    def __str__(self) -> str:
+        stripes = f" in {count} stripes" if (count := self.pooling[1]) > 1 else ""
+        return self.network.architecture.backbone + stripes
+
+
+class Attempt(NamedTuple):
+    candidate: Candidate
+    shrinkage: float
+    scores: Scores
+
+
+@torch.no_grad()
+def candidates(
+    config: Config,
+    poolings: list[Pooling],
+    inputs: np.ndarray,
+    rows: np.ndarray,
+    team: Team,
+    emit: Listener,
+    own: OwnBackbone | None = None,
+) -> list[Candidate]:
+    """The config's backbone under each pooling."""
+    bare = config.model_copy(update={"pool": "own", "stripes": 1, "dim": 0})
+    network = build_network(bare, inputs, own).to(pick_device(config.device))
+    fast, mine, parts = folded(network.eval()), rows[team.share(len(rows))], []
+    for part, batch in fast.batches(inputs, mine):
+        emit(Working(f"Trying {network.architecture.backbone}", part.start, len(mine)))
+        parts.append([x.cpu() for x in pooled(fast.backbone, fast.normalised(batch), poolings)])
+    features = map(torch.cat, zip(*team.joined(parts), strict=True))
+    return [Candidate(network, *pair) for pair in zip(poolings, features, strict=True)]
+
+
+def attempts(
+    options: list[Candidate], shrinkages: list[float], samples: Samples, rows: np.ndarray, seed: int
+) -> list[Attempt]:
+    """Each option at each shrinkage, cross-validated over the identities in `rows`."""
+    pool, tried = replace(samples[rows], splits=None), []
+    folds = deal(pool, _INNER_FOLDS, seed)
+    for option in options:
+        scores: dict[float, list[Scores]] = {shrinkage: [] for shrinkage in shrinkages}
+        features = option.features[rows]
+        for held in folds:
+            rest, trial = np.delete(np.arange(len(pool)), held), Trial.of(pool[held])
+            # Too few identities to hold any out: there is no evidence, and so no whitening.
+            whitener = Whitener.of(features[rest], pool[rest].codes) if len(rest) else None
+            for shrinkage in shrinkages:
+                vectors = whitener(features[held], shrinkage) if whitener else features[held]
+                scores[shrinkage].append(trial.scores(vectors.numpy()))
+        tried += [Attempt(option, s, Scores.pooled(each)) for s, each in scores.items()]
+    return tried

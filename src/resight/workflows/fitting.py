@@ -1,0 +1,32 @@
+"""What the two ways of fitting a model have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from resight.metrics import Scores
+from resight.models.network import Network
+
+Embed = Callable[[np.ndarray], np.ndarray]  # from rows of the samples, to their embeddings
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model of one split. `training` is how it went, for metrics.json."""
+
+    network: Network
+    embed: Embed
+    embed_untrained: Embed
+    validation: Scores | None
+    training: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Models:
+    """scored: Of the run's own split. folds: Of the further ones. refitted: Of everything."""
+
+    scored: Fitted
+    folds: list[Fitted]
+    refitted: Fitted | None

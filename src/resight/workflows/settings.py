@@ -1,0 +1,84 @@
+"""What a training is asked for: its recipe, file and flags, and any run that it builds on."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from resight import losses, runs
+from resight.config import Config, layered, over_its_recipe, read_settings
+from resight.errors import InputError, some_of
+from resight.models.backbones import IN_PYTHON, OwnBackbone, is_own
+from resight.models.model import read_architecture
+from resight.runs import Run
+
+
+def asked_for(file: str | os.PathLike[str] | None, settings: dict[str, Any]) -> Config:
+    """A loss or backbone among the settings may be a Python object."""
+    from_file = runs.upgraded(read_settings(Path(file).expanduser())) if file else {}
+    named = {
+        name: IN_PYTHON
+        for name in ("loss", "backbone")
+        if not isinstance(settings.get(name), str | None)
+    }
+    paths = {
+        name: os.fspath(settings[name])
+        for name in ("weights", "start_from")
+        if isinstance(settings.get(name), os.PathLike)
+    }
+    return over_its_recipe(layered(from_file, settings | named | paths))
+
+
+def own_backbone(asked: Config, given: OwnBackbone | None) -> OwnBackbone | None:
+    """Only what the caller names now: never a name that comes out of a run folder."""
+    if not is_own(asked.backbone):
+        return None
+    return given if asked.backbone == IN_PYTHON else asked.backbone
+
+
+def with_earlier_model(asked: Config, out: Path) -> Config:
+    if not asked.start_from:
+        return asked
+    earlier = Run.open(asked.start_from)
+    if earlier.path.resolve() == out.resolve():
+        raise InputError("A run cannot replace the one that it starts from. Give another --out.")
+    fixed = read_architecture(earlier.file(runs.MODEL)).settings()
+    if changes := _changes(asked, fixed):
+        raise InputError(f"--start-from keeps that run's network, so drop these: {changes}.")
+    return layered(_given(asked), fixed, {"start_from": str(earlier.path.absolute())})
+
+
+def as_before(run: Run, asked: Config) -> Config:
+    if not run.has(runs.CHECKPOINT):
+        raise InputError(f"{run.path} has no checkpoint to resume from. Start a new run.")
+    before = Run.open(run).config
+    if changes := _changes(asked, before.model_dump(exclude={"device"})):
+        raise InputError(f"A resumed run keeps its settings, so drop these: {changes}.")
+    return layered(before.model_dump(), {"device": asked.device})
+
+
+def checked_loss(config: Config, own: Any) -> Config:
+    """A slip should show before the long decoding."""
+    if config.loss == IN_PYTHON and own is None:
+        raise InputError("This run's loss was a Python object: pass it again as loss=.")
+    if own is None and config.loss:
+        losses.parse(config.loss, num_classes=2, dim=2)
+    if not isinstance(own, nn.Module):
+        return config
+    # It was built for one set of classes, and it would carry one training's state into the next.
+    if config.cross_validate or config.refit:
+        raise InputError("To train more than once, give loss= a function of (num_classes, dim).")
+    return layered({"turns": False, "cross_validate": False}, _given(config))
+
+
+def _given(config: Config) -> dict[str, Any]:
+    return config.model_dump(exclude_unset=True, exclude_none=True)
+
+
+def _changes(asked: Config, fixed: dict[str, Any]) -> str:
+    return some_of(
+        f"{name} was {fixed[name]}, not {value}"
+        for name, value in _given(asked).items()
+        if name in fixed and value != fixed[name]
+    )

@@ -1,0 +1,33 @@
+"""A listener that writes TensorBoard's files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from resight.errors import InputError
+from resight.events import Event, Listener, Stepped, Validated
+
+
+def require_tensorboard() -> None:
+    if not find_spec("tensorboard"):
+        raise InputError("--tensorboard needs an extra: pip install 'resight[tensorboard]'.")
+
+
+@contextmanager
+def tensorboard_log(folder: Path) -> Iterator[Listener]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    def write(event: Event) -> None:
+        match event:
+            case Stepped():
+                values = {"train/loss": event.loss, "train/lr": event.lr, **event.stats}
+            case Validated():
+                values = {"validation/map": event.map, "validation/rank1": event.rank1}
+            case _:
+                return
+        for name, value in values.items():
+            writer.add_scalar(name, value, event.step)
+
+    with SummaryWriter(folder, flush_secs=10) as writer:
+        yield write

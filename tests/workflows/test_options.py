@@ -1,0 +1,102 @@
+"""Recipes, and the settings that change how a model is built or started."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import resight
+from resight import InputError
+from resight.config import RECIPES
+from resight.data.samples import VALIDATION
+from tests.pictures import write_identities
+
+QUICK = {"backbone": "small", "p": 8, "epochs": 1}
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("name", sorted(RECIPES.keys() - {"vectors"}))
+def test_a_benchmark_recipe_trains_on_the_whole_training_split(tmp_path, name, device):
+    data = write_identities(tmp_path / "data", 6)
+    small = {"pretrained": False, "size": "28x28", "p": 4, "k": 2, "epochs": 1, "device": device}
+    run = resight.train(data, tmp_path / "run", recipe=name, **small)
+    assert not len(run.samples.rows_in(VALIDATION))
+    assert run.metrics["validation"] is None
+    assert run.metrics["training"]["best_step"] == run.metrics["training"]["steps"] > 0
+    assert run.config.mirror
+
+
+def test_training_starts_from_an_earlier_run(run, beetles, tmp_path):
+    further = resight.train(beetles, tmp_path / "a", start_from=run, epochs=1, p=8)
+    assert further.metrics["untrained"] == run.metrics["test"]
+    assert further.metrics["caveats"] == []
+    with pytest.raises(InputError, match="dim was 128, not 64"):
+        resight.train(beetles, tmp_path / "b", start_from=run, dim=64)
+    with pytest.raises(InputError, match="starts from"):
+        resight.train(beetles, further, start_from=further, overwrite=True)
+
+
+def test_what_an_earlier_run_saw_stays_seen(run, beetles, tmp_path):
+    elsewhere = write_identities(tmp_path / "other")
+    between = resight.train(elsewhere, tmp_path / "a", start_from=run, epochs=1)
+    last = resight.train(beetles, tmp_path / "b", start_from=between, epochs=1, p=8, seed=1)
+    assert last.metrics["caveats"] == ["seen identities"]
+
+
+def convolutions():
+    return nn.Sequential(nn.Conv2d(3, 12, 5, 4), nn.ReLU())
+
+
+def test_a_module_of_ones_own_is_trained_as_a_copy(beetles, tmp_path):
+    mine = convolutions()
+    before = mine[0].weight.detach().clone()
+    run = resight.train(beetles, tmp_path / "run", backbone=mine, epochs=1, stripes=2)
+    assert torch.equal(mine[0].weight, before)
+    vectors = resight.embed(run, beetles, backbone=convolutions).vectors
+    assert vectors.shape == (96, 24)
+    np.testing.assert_allclose(vectors, run.embeddings, atol=1e-5)
+    with pytest.raises(InputError, match="pass it as backbone="):
+        resight.load(run)
+    with pytest.raises(InputError, match="do not fit"):
+        resight.load(run, backbone=nn.Conv2d(3, 7, 1))
+
+
+def test_a_run_folder_never_names_the_code_to_run(command, beetles, tmp_path, monkeypatch):
+    (tmp_path / "bodies.py").write_text(
+        "import torch\ndef build(): return torch.nn.Conv2d(3, 8, 9)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    named = ["--backbone", "bodies:build"]
+    assert command("train", beetles, "--out", "run", "--epochs", 1, *named)[0] == 0
+    del sys.modules["bodies"]
+    for line in (
+        ["evaluate", "run", beetles],
+        ["embed", "run", beetles, "--out", "e.npz"],
+        ["train", beetles, "--out", "run", "--resume"],
+        ["train", beetles, "--out", "next", "--start-from", "run", "--epochs", 1],
+    ):
+        sys.modules.pop("bodies", None)
+        assert "give --backbone bodies:build" in command(*line)[2]
+        assert "bodies" not in sys.modules
+        assert command(*line, *named)[0] == 0
+
+
+def test_tensorboard_gets_the_curves(beetles, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = resight.train(beetles, tmp_path / "run", tensorboard=True, **QUICK)
+    logged = EventAccumulator(str(run.path / "tensorboard")).Reload()
+    expected = [record["map"] for record in run.log if record["event"] == "validated"]
+    assert [point.value for point in logged.Scalars("validation/map")] == pytest.approx(expected)
+    assert {"train/loss", "circle/active_share"} <= set(logged.Tags()["scalars"])
+    resight.train(beetles, run, overwrite=True, **QUICK)
+    assert not (run.path / "tensorboard").exists()
+
+
+def test_a_missing_extra_is_named(beetles, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    with pytest.raises(InputError, match=r"resight\[tensorboard\]"):
+        resight.train(beetles, tmp_path / "run", tensorboard=True)

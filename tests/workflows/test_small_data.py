@@ -1,0 +1,162 @@
+"""Cross-validation, refitting, and keeping a backbone frozen."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+import resight
+from resight import InputError, losses
+from resight.config import Config
+from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION
+from resight.events import Working
+from resight.models import backbones
+from resight.training import probe
+from resight.workflows import contest
+from resight.workflows.prepare import prepare
+from tests.pictures import write_identities
+
+QUICK = {"backbone": "small", "p": 8, "epochs": 2}
+
+
+def names(samples, *splits):
+    return set(samples.labels[samples.rows_in(*splits)])
+
+
+@pytest.mark.parametrize("identities", [6, 7, 11, 23])
+def test_folds_test_each_identity_once_and_keep_a_shared_photo_together(tmp_path, identities):
+    data = write_identities(tmp_path / "data", identities + 4)
+    (data / "id1" / "copy.png").write_bytes((data / "id0" / "0.png").read_bytes())
+    prepared = prepare(data, Config(epochs=1, cross_validate=True), tmp_path, lambda _: None)
+    folds = [prepared.samples, *prepared.folds]
+    tested = [name for fold in folds for name in names(fold, TEST)]
+    assert sorted(tested) == sorted(prepared.samples.names)
+    assert 3 <= len(folds) <= 5
+    for fold in folds:
+        assert not names(fold, TEST) & names(fold, TRAIN, VALIDATION)
+        assert len(set(fold.splits[np.isin(fold.labels, ["id0", "id1"])])) == 1
+
+
+def test_cross_validation_scores_everyone_and_resumes_within_a_fold(command, beetles, tmp_path):
+    settings = {**QUICK, "cross_validate": True}
+    whole = resight.train(beetles, "whole", **settings)
+    folds = whole.metrics["cross_validation"]
+    assert (folds["folds"], folds["test"]["identities"], folds["test"]["scored"]) == (5, 24, 96)
+    assert folds["test"]["gallery_size"] == 19
+    assert "Cross-validated" in whole.report.read_text(encoding="utf-8")
+    assert [r["epoch"] for r in whole.log if r["event"] == "validated"] == [0, 1, 2]
+
+    def interrupt(event):
+        if isinstance(event, Working) and event.stage == "Fold 3 of 5":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        resight.train(beetles, "cut", on_event=interrupt, **settings)
+    code, out, _ = command("train", beetles, "--out", "cut", "--resume")
+    assert resight.Run.open("cut").metrics["cross_validation"] == folds
+    assert code == 0
+    assert "Cross-validated over 5 folds" in out
+
+
+def test_a_given_test_split_is_not_cross_validated(tmp_path):
+    for part in ("train", "test"):
+        write_identities(tmp_path / "data" / part)
+    with pytest.raises(InputError, match="brings one"):
+        resight.train(tmp_path / "data", tmp_path / "run", cross_validate=True)
+
+
+def test_a_refit_is_delivered_but_never_scored(run, beetles, tmp_path):
+    refitted = resight.train(beetles, tmp_path / "run", epochs=8, backbone="small", p=8, refit=True)
+    assert refitted.metrics["test"] == run.metrics["test"]
+    for flip in (False, True):
+        ours, theirs = (resight.evaluate_run(each, flip=flip) for each in (refitted, run))
+        assert ours.scores.map == theirs.scores.map
+    paths = [beetles / path for path in refitted.samples.paths]
+    np.testing.assert_allclose(refitted.model().embed(paths), refitted.embeddings, atol=1e-5)
+    assert not np.allclose(refitted.embeddings, run.embeddings, atol=0.01)
+    state = torch.load(refitted.checkpoint(1), weights_only=True)
+    assert len(state["loss"]["losses.cosface.weight"]) == 24
+
+    (tmp_path / "tested").mkdir()
+    for name in names(run.samples, *SCORED):
+        (tmp_path / "tested" / name).symlink_to(beetles / name)
+    assert resight.evaluate_run(run, tmp_path / "tested").caveats == []
+    assert resight.evaluate_run(refitted, tmp_path / "tested").caveats == ["seen identities"]
+    resight.train(beetles, refitted, overwrite=True, **QUICK)
+    assert not refitted.is_refitted
+    assert not refitted.checkpoint(1).exists()
+
+
+def test_a_loss_object_serves_one_training(beetles, tmp_path):
+    with pytest.raises(InputError, match="function of"):
+        resight.train(beetles, tmp_path / "run", loss=losses.TripletLoss(), refit=True, **QUICK)
+
+
+@pytest.fixture
+def stand_ins(monkeypatch):
+    """Seeded random weights in place of the published ones, so that nothing is downloaded."""
+    create = timm.create_model
+
+    def untrained(name, **options):
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            shallow = {"depth": 1} if name == backbones.DINO else {}
+            return create(name, **options | shallow | {"pretrained": False})
+
+    monkeypatch.setattr(timm, "create_model", untrained)
+
+
+@pytest.mark.parametrize("dim", [None, 16])
+def test_a_whitened_model_embeds_as_it_was_scored_and_replays(stand_ins, beetles, tmp_path, dim):
+    run = resight.train(beetles, tmp_path / "run", fit="whitening", size=56, dim=dim, refit=True)
+    paths = [beetles / path for path in run.samples.paths]
+    for held_out, stored in [(True, run.held_out_embeddings), (False, run.embeddings)]:
+        np.testing.assert_allclose(run.model(held_out=held_out).embed(paths), stored, atol=2e-3)
+    assert run.model().dim == run.config.dim == (dim or run.config.dim)
+    assert run.metrics["cross_validation"]["test"]["identities"] == 24
+    again = resight.train(beetles, tmp_path / "again", config=run.path / "config.json")
+    assert again.config == run.config
+    np.testing.assert_allclose(again.embeddings, run.embeddings, atol=1e-5)
+    assert not any("Tried" in record.get("text", "") for record in again.log)
+
+
+def test_no_test_identity_has_a_say_in_the_choice(stand_ins, beetles, tmp_path, monkeypatch):
+    heard, attempts = [], probe.attempts
+
+    def listening(options, shrinkages, samples, rows, seed):
+        heard.append((set(samples.labels[rows]), names(samples, TEST)))
+        return attempts(options, shrinkages, samples, rows, seed)
+
+    monkeypatch.setattr(probe, "attempts", listening)
+    run = resight.train(beetles, tmp_path / "run", fit="whitening", size=56, backbone="lean")
+    assert len(heard) == 5
+    assert not any(voters & tested for voters, tested in heard)
+    folds = run.metrics["cross_validation"]
+    assert folds["test"]["map"] > folds["untrained"]["map"]
+
+
+@pytest.mark.parametrize(
+    ("planned", "dino", "samples", "fit"),
+    [
+        ("poor", "good", 10**9, "whitening"),
+        ("good", "poor", 10**9, "whitening"),
+        ("good", "poor", 0, "descent"),
+        ("poor", "poor", 10**9, "descent"),
+    ],
+)
+def test_untrained_backbones_decide_the_fit(
+    stand_ins, beetles, tmp_path, monkeypatch, planned, dino, samples, fit
+):
+    candidates = probe.candidates
+
+    def of_known_quality(config, poolings, inputs, rows, *rest):
+        (option,) = candidates(config, poolings, inputs, rows, *rest)
+        is_good = (dino if config.backbone == backbones.DINO else planned) == "good"
+        features = torch.eye(96)[rows // 4 if is_good else rows]
+        return [probe.Candidate(option.network, option.pooling, features)]
+
+    monkeypatch.setattr(probe, "candidates", of_known_quality)
+    monkeypatch.setattr(contest, "_FEW_PHOTOS", samples)
+    prepared = prepare(beetles, Config(time="1h"), tmp_path, lambda _: None)
+    assert prepared.config.fit == fit
+    assert "{}x{}".format(*prepared.inputs.shape[1:3]) == prepared.config.size

@@ -1,0 +1,73 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import resight
+from resight.training.learner import Learner
+
+SETTINGS = {"backbone": "small", "p": 8, "epochs": 4, "turns": True, "mine_every": 1}
+SETTINGS |= {"average": 0.9, "micro_batch": 12, "crop": 0.1, "validate_every": 2}
+
+
+@pytest.fixture(scope="module")
+def unbroken(beetles, tmp_path_factory):
+    return resight.train(beetles, tmp_path_factory.mktemp("runs") / "run", **SETTINGS)
+
+
+def signal_at(monkeypatch, when, *numbers):
+    step = Learner.step
+
+    def signalled(learner, batch, labels, number, progress):
+        for each in numbers if number == when else ():
+            signal.raise_signal(each)
+        return step(learner, batch, labels, number, progress)
+
+    monkeypatch.setattr(Learner, "step", signalled)
+
+
+@pytest.mark.parametrize(
+    ("number", "when"), [(signal.SIGINT, 5), (signal.SIGTERM, 6), (signal.SIGTERM, 9)]
+)
+def test_a_signal_loses_no_step_and_changes_nothing(
+    unbroken, beetles, tmp_path, monkeypatch, number, when
+):
+    handler, run = signal.getsignal(number), resight.Run(tmp_path / "run")
+    signal_at(monkeypatch, when, number)
+    with pytest.raises(KeyboardInterrupt):
+        resight.train(beetles, run, **SETTINGS)
+    assert signal.getsignal(number) is handler
+    assert torch.load(run.checkpoint(0), weights_only=True)["position"]["step"] == when
+    assert resight.load(run).dim == 128
+    resight.train(beetles, run, resume=True)
+    for name in ("network", "average"):
+        ours, theirs = (torch.load(r.checkpoint(0), weights_only=True) for r in (run, unbroken))
+        torch.testing.assert_close(ours[name], theirs[name], rtol=0, atol=0)
+    assert (run.embeddings == unbroken.embeddings).all()
+
+
+def test_a_second_signal_stops_at_once(beetles, tmp_path, monkeypatch):
+    signal_at(monkeypatch, 2, signal.SIGINT, signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        resight.train(beetles, tmp_path / "run", **SETTINGS)
+    state = torch.load(tmp_path / "run" / "checkpoint.pt", weights_only=True)
+    assert state["position"]["step"] == 0
+
+
+def test_the_command_ends_cleanly_on_sigterm(beetles, tmp_path):
+    line = ["train", beetles, "--out", tmp_path / "run", "--backbone", "small", "--epochs", "9999"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "resight", *line], stderr=subprocess.PIPE, encoding="utf-8"
+    ) as process:
+        try:
+            next(text for text in process.stderr if "validation mAP" in text)
+            process.terminate()
+            said = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 143
+    assert "--resume" in said
+    assert "Traceback" not in said
+    assert resight.load(tmp_path / "run").dim == 128
