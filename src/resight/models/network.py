@@ -82,7 +82,7 @@ class Network(nn.Module):
 
     def batches(self, inputs: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
         """For embedding. On a CPU, small batches keep the activations in its cache."""
-        values = 2**18 if self.device.type == "cpu" else 2**22
+        values = 2**19 if self.device.type == "cpu" else 2**22
         step = max(4, values // prod(self.architecture.shape))
         for start in range(0, len(rows), step):
             yield slice(start, start + step), self.to_input(inputs[rows[start : start + step]])

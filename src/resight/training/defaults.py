@@ -197,7 +197,7 @@ def _plan_photos(plan: Plan) -> None:
     lr = 1e-4 if is_delicate else 3e-3 if "mobilenet" in backbone else 1e-3
     plan.choose(_SUITS, lr=lr, head_lr_factor=5, loss=_LOSS)
     if on_cpu and _has_learnt(given) and not backbones.is_own(backbone):
-        plan.choose("these layers are slow to train on a CPU", freeze=0.2, freeze_depthwise=True)
+        plan.choose("these layers are slow to train on a CPU", freeze=0.21, freeze_depthwise=True)
     epochs = plan.epochs(backbone, plan.area)
     strength = round(min(max((epochs - 4) / 8, 0), 1), 1)
     augmentation = {"crop": 0.06, "erasing": 0.5, "color_jitter": 0.1}

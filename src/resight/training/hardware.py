@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import conv2d
 
 # What `_convolution_rate` gives on the two cores where the rates in `defaults` were measured.
-_REFERENCE_FLOPS = 1.6e11
+_REFERENCE_FLOPS = 1.9e11
 # A whole network keeps less of a large machine busy than one large layer does.
 _SCALING = 0.75
 

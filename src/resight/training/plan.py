@@ -14,7 +14,7 @@ _RATES = {
     MLP: 3e4,
     SMALL: 4e6,
     MEDIUM: 2.3e6,
-    LEAN: 3.5e6,
+    LEAN: 3.2e6,
     MOBILENET: 2.3e6,
     DINO: 2.2e5,
     RESNET: 3e5,
@@ -74,10 +74,13 @@ class Plan:
 
     def shaped(self, area: float, multiple: int, most_zoom: float = 1) -> str:
         """The data's shape, at no more than about `area` pixels."""
-        assert self.profile.size
-        zoom = min(most_zoom, (area / prod(self.profile.size)) ** 0.5)
-        sides = (round(side * zoom / multiple) for side in self.profile.size)
-        return "x".join(str(min(max(n, 1), 2048 // multiple) * multiple) for n in sides)
+        size = self.profile.size
+        assert size
+        zoom = min(most_zoom, (area / prod(size)) ** 0.5)
+        # The shorter side is rounded first, and the longer follows it.
+        zoom = max(1, round(min(size) * zoom / multiple)) * multiple / min(size)
+        sides = (min(round(side * zoom / multiple), 2048 // multiple) for side in size)
+        return "x".join(str(side * multiple) for side in sides)
 
     def _rate(self, backbone: str) -> float:
         return _RATES.get(backbone, _OTHER_RATE) * self.hardware.speed
