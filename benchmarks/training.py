@@ -67,7 +67,9 @@ def main():
         if not rows:
             print_header("Seed", *figures, "Epochs", "Seconds")
         training = result["training"]
-        rows.append([*(100 * rate for rate in figures.values()), training["epochs"], training["seconds"]])
+        rows.append(
+            [*(100 * rate for rate in figures.values()), training["epochs"], training["seconds"]]
+        )
         print_row(seed, *(f"{value:.1f}" for value in rows[-1]))
     print_row("Mean", *(f"{value:.1f}" for value in np.mean(rows, axis=0)))
 

@@ -211,7 +211,7 @@ class Config(_OnDevice):
     validate_every: Annotated[str, BeforeValidator(_interval)] | None = None
     """Epochs (5) or time (30s) between validations, each of which saves a checkpoint."""
     validation_share: float | None = Field(default=None, ge=0, lt=0.5)
-    """Share of the identities held out to choose the model. With 0, the last model is kept."""
+    """Share of the identities held out to choose the model, where DATA sets none aside."""
     test_share: float = Field(default=0.2, gt=0, le=0.5)
     """Share of the identities held out to score it, where DATA sets none aside."""
     cross_validate: bool | None = None

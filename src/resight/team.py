@@ -38,13 +38,15 @@ class Team:
 
     def by_leader(self, work: Callable[[], Item]) -> Item:
         """All get the leader's result, or its error, so that none is left waiting."""
-        outcome: list[Any] = []
+        outcome: list[Any] = [None]
         if self.leads:
             try:
-                outcome.append(work())
+                outcome[0] = work()
             except (InputError, OSError) as error:
-                outcome.append(error)
-        (result,) = self.joined(outcome)
+                outcome[0] = error
+        if self.size > 1:
+            distributed.broadcast_object_list(outcome)
+        (result,) = outcome
         if isinstance(result, Exception):
             raise result
         return result

@@ -76,6 +76,7 @@ def test_a_run_folder_never_names_the_code_to_run(command, beetles, tmp_path, mo
         ["evaluate", "run", beetles],
         ["embed", "run", beetles, "--out", "e.npz"],
         ["train", beetles, "--out", "run", "--resume"],
+        ["train", beetles, "--out", "replay", "--config", "run/config.json"],
         ["train", beetles, "--out", "next", "--start-from", "run", "--epochs", 1],
     ):
         sys.modules.pop("bodies", None)

@@ -12,9 +12,11 @@ from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION
 from resight.events import Working
 from resight.models import backbones
 from resight.training import probe
+from resight.training.hardware import Hardware
+from resight.training.position import Position
 from resight.workflows import contest
 from resight.workflows.prepare import prepare
-from tests.pictures import write_identities
+from tests.pictures import write, write_identities
 
 QUICK = {"backbone": "small", "p": 8, "epochs": 2}
 
@@ -106,7 +108,7 @@ def stand_ins(monkeypatch):
     monkeypatch.setattr(timm, "create_model", untrained)
 
 
-@pytest.mark.parametrize("dim", [None, 16])
+@pytest.mark.parametrize("dim", [None, 16, 2100])
 def test_a_whitened_model_embeds_as_it_was_scored_and_replays(stand_ins, beetles, tmp_path, dim):
     run = resight.train(beetles, tmp_path / "run", fit="whitening", size=56, dim=dim, refit=True)
     paths = [beetles / path for path in run.samples.paths]
@@ -136,27 +138,49 @@ def test_no_test_identity_has_a_say_in_the_choice(stand_ins, beetles, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("planned", "dino", "samples", "fit"),
+    ("planned", "dino", "are_few", "time", "expected"),
     [
-        ("poor", "good", 10**9, "whitening"),
-        ("good", "poor", 10**9, "whitening"),
-        ("good", "poor", 0, "descent"),
-        ("poor", "poor", 10**9, "descent"),
+        ("poor", "good", True, "9h", ("whitening", None)),
+        ("poor", "good", False, "40s", ("whitening", None)),
+        ("poor", "good", False, "9h", ("descent", backbones.DINO)),
+        ("good", "poor", True, "9h", ("whitening", None)),
+        ("good", "poor", False, "9h", ("descent", "lean")),
+        ("poor", "poor", True, "9h", ("descent", "lean")),
+        ("good", "offline", True, "9h", ("whitening", backbones.MOBILENET)),
     ],
 )
 def test_untrained_backbones_decide_the_fit(
-    stand_ins, beetles, tmp_path, monkeypatch, planned, dino, samples, fit
+    stand_ins, beetles, tmp_path, monkeypatch, planned, dino, are_few, time, expected
 ):
     candidates = probe.candidates
 
     def of_known_quality(config, poolings, inputs, rows, *rest):
+        quality = dino if config.backbone == backbones.DINO else planned
+        if quality == "offline":
+            raise InputError("no route")
         (option,) = candidates(config, poolings, inputs, rows, *rest)
-        is_good = (dino if config.backbone == backbones.DINO else planned) == "good"
-        features = torch.eye(96)[rows // 4 if is_good else rows]
+        features = torch.eye(96)[rows // 4 if quality == "good" else rows]
         return [probe.Candidate(option.network, option.pooling, features)]
 
     monkeypatch.setattr(probe, "candidates", of_known_quality)
-    monkeypatch.setattr(contest, "_FEW_PHOTOS", samples)
-    prepared = prepare(beetles, Config(time="1h"), tmp_path, lambda _: None)
-    assert prepared.config.fit == fit
+    monkeypatch.setattr(contest, "_FEW_PHOTOS", 1000 * are_few)
+    monkeypatch.setattr("resight.workflows.prepare.examine", lambda *_, timed: Hardware())
+    prepared = prepare(beetles, Config(time=time), tmp_path, lambda _: None)
+    assert (prepared.config.fit, prepared.config.backbone) == expected
     assert "{}x{}".format(*prepared.inputs.shape[1:3]) == prepared.config.size
+
+
+def test_folds_that_were_not_asked_for_never_refuse_the_data(tmp_path):
+    data = write(write_identities(tmp_path, 4), "single/a.png", "other/a.png")
+    assert not prepare(data, Config(time="1h"), tmp_path, lambda _: None).config.cross_validate
+    with pytest.raises(InputError, match="Too few identities for --cross-validate"):
+        prepare(data, Config(time="1h", cross_validate=True), tmp_path, lambda _: None)
+
+
+@pytest.mark.parametrize(("best_step", "steps"), [(0, None), (6, 6)])
+def test_a_refit_stops_where_validation_did(beetles, tmp_path, monkeypatch, best_step, steps):
+    monkeypatch.setattr(Position, "is_bettered_by", lambda at, _: at.step <= best_step)
+    run = resight.train(beetles, tmp_path / "run", **QUICK | {"epochs": 4}, refit=True)
+    assert run.is_refitted == bool(steps)
+    if steps:
+        assert torch.load(run.checkpoint(1), weights_only=True)["position"]["step"] == steps

@@ -13,6 +13,8 @@ from resight.config import Config
 from resight.events import Validated
 from resight.models.architecture import Architecture
 from resight.models.network import Network
+from resight.team import Team
+from resight.training.feed import Feed
 from resight.training.learner import Learner, make_optimizer
 from tests.pictures import write_identities
 
@@ -241,3 +243,28 @@ def test_a_finished_run_survives_a_failed_overwrite_or_resume(run, beetles, tmp_
 def test_a_pair_loss_needs_two_of_each(beetles, tmp_path):
     with pytest.raises(InputError, match="k=1"):
         resight.train(beetles, tmp_path / "run", k=1, **QUICK)
+
+
+def test_compiling_takes_nothing_from_the_warm_up(beetles, tmp_path, monkeypatch):
+    skipped, step, clock = [0], Learner.step, time.monotonic
+
+    def slow_at_first(learner, batch, labels, number, progress):
+        skipped[0] += 3600 * (40 if number == 1 else 1)
+        return step(learner, batch, labels, number, progress)
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + skipped[0])
+    monkeypatch.setattr(Learner, "step", slow_at_first)
+    monkeypatch.setattr(torch, "compile", lambda network, mode: network)
+    settings = {"time": "60h", "compile": True, "cross_validate": False, **QUICK}
+    log = resight.train(beetles, tmp_path / "run", **settings).log
+    progress = [record["progress"] for record in log if record["event"] == "stepped"]
+    assert len(progress) >= 19
+    assert progress == sorted(progress)
+    assert progress[3] < 0.1
+
+
+def test_each_part_of_a_batch_holds_many_identities(run, beetles):
+    network, inputs = run.model().network, np.zeros((96, 32, 32, 3), np.uint8)
+    config = run.config.model_copy(update={"turns": False})
+    feeds = [Feed(run.samples, inputs, network, config, Team(rank, 4)) for rank in range(4)]
+    assert [len(next(feed.rest_of_epoch(0))[1].unique()) for feed in feeds] == [8] * 4

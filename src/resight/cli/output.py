@@ -45,6 +45,8 @@ def show_error(message: str) -> None:
 
 
 def show_run(run: "Run", as_json: bool) -> None:
+    if _is_follower():
+        return None
     metrics = run.metrics
     if as_json:
         return _show_json({"run": str(run.path), "report": str(run.report), **metrics})
@@ -62,6 +64,8 @@ def show_run(run: "Run", as_json: bool) -> None:
 
 
 def show_evaluation(summary: Summary, asked: Scoring, as_json: bool) -> None:
+    if _is_follower():
+        return None
     if as_json:
         return _show_json(summary)
     columns = {"Model": summary}
@@ -94,9 +98,18 @@ def show_evaluation(summary: Summary, asked: Scoring, as_json: bool) -> None:
 
 
 def show_embedded(out: Path, rows: int, dim: int, as_json: bool) -> None:
+    if _is_follower():
+        return None
     if as_json:
         return _show_json({"out": str(out), "rows": rows, "dim": dim})
     return console().print(printable(f"Wrote {rows:,} embeddings of length {dim} to {out}"))
+
+
+def _is_follower() -> bool:
+    """Under torchrun, the first process prints the results for all."""
+    from resight.team import join_team  # it loads torch, which --help must not
+
+    return not join_team().leads
 
 
 def _show_json(content: Summary) -> None:

@@ -1,5 +1,6 @@
 """Decoding many images in parallel, a chunk at a time."""
 
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,7 +30,8 @@ class Chunk(NamedTuple):
 
 def decode(pictures: Sequence[Picture], size: Size) -> Iterator[Chunk]:
     """In order. Only a few chunks are held at a time, however slowly they are taken."""
-    workers = min(cpu_count(), 16, len(pictures)) or 1
+    cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # torchrun's processes share
+    workers = min(cores, 16, len(pictures)) or 1
     length = max(1, min(512, _CHUNK_BYTES // (3 * size[0] * size[1]), len(pictures) // workers))
     many_files = len(pictures) >= _WORTH_PROCESSES and all(isinstance(p, str) for p in pictures)
     if len(pictures) <= length:

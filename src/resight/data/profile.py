@@ -17,7 +17,8 @@ _TINY_SIDE, _FEW_IDENTITIES = 48, 100
 class Profile:
     """size: The median height and width, or None for vectors.
     strokes: The images are ink on a plain ground, as handwriting is.
-    samples, identities: How many there are outside any given test split.
+    samples, identities: How many there are to train on, or to split.
+    others: How many samples are in a given test or validation split.
     has_test: The data brings its own test split.
     """
 
@@ -25,6 +26,7 @@ class Profile:
     strokes: bool
     samples: int
     identities: int
+    others: int = 0
     has_test: bool = False
 
     @property
@@ -39,7 +41,8 @@ class Profile:
 
 def profile(samples: Samples) -> Profile:
     pool = samples[rows] if len(rows := samples.rows_in(TRAIN)) else samples
-    counts = len(pool), max(1, pool.identities), bool(len(samples.rows_in(*SCORED)))
+    has_test = bool(len(samples.rows_in(*SCORED)))
+    counts = len(pool), max(1, pool.identities), len(samples) - len(pool), has_test
     if samples.vectors is not None:
         return Profile(None, False, *counts)
     sizes, strokes = [], []

@@ -35,8 +35,8 @@ def widen(x: Tensor) -> Tensor:
 
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """Without waiting, except on the way to the host, where it could be read before it arrives."""
-    return tensor.to(device, non_blocking=device.type != "cpu")
+    """Without waiting on the way to CUDA, which alone is sure to take its copy in time."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def row_dots(a: Tensor, b: Tensor) -> Tensor:

@@ -81,10 +81,10 @@ def freeze(backbone: nn.Module, share: float, depthwise: bool = False) -> list[n
 
 
 def _own(name: str, given: OwnBackbone | None) -> nn.Module:
-    """A name that is only in a run's files is never imported: that would let them run code."""
+    """A name that is only in a file is never imported: that would let the file run code."""
     if given is None:
         how = "pass it as backbone=" if name == IN_PYTHON else f"give --backbone {name}"
-        raise InputError(f"This run has a backbone of its maker's own. To use it, {how}.")
+        raise InputError(f"The backbone is code, which no file may call up. To use it, {how}.")
     try:
         source = resolve_name(given) if isinstance(given, str) else given
     except (AttributeError, ImportError, ValueError) as error:

@@ -22,7 +22,8 @@ def folded(network: Network) -> Network:
         copy.set_submodule(names[norm], getattr(norm, "act", nn.Identity()))  # timm's hold one
     # It does if a convolution also feeds a shortcut, or if a subclass has a formula of its own.
     gap = (copy(trial).embeddings - expected).norm()
-    return copy if gap <= 1e-4 * expected.norm() else network
+    rounding = 1e-4 if network.device.type == "cpu" else 5e-3  # GPUs convolve in TF32
+    return copy if gap <= rounding * expected.norm() else network
 
 
 def _traced(network: Network, batch: Tensor) -> tuple[Tensor, list[tuple[Any, Any]]]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from resight.config import Neck
 from resight.errors import InputError
+from resight.losses.numerics import sent
 from resight.models.architecture import Architecture
 from resight.models.backbones import OwnBackbone, create_backbone
 from resight.models.pooling import pooled
@@ -74,7 +75,7 @@ class Network(nn.Module):
         """From bytes [batch, height, width, 3] or vectors, to floats on the device."""
         if isinstance(rows, np.ndarray):
             rows = torch.from_numpy(np.require(rows, requirements=["C", "W"]))
-        batch = rows.to(self.device, non_blocking=True).float()
+        batch = sent(rows, self.device).float()
         return batch.permute(0, 3, 1, 2) if self.takes_images else batch
 
     def blank_input(self, rows: int) -> Tensor:

@@ -56,10 +56,9 @@ def choose_batch(plan: Plan, class_sizes: np.ndarray) -> None:
 
 def leaves_fit_open(config: Config, profile: Profile) -> bool:
     """Whether whitening would do all that was asked for, as descent would."""
-    is_own = backbones.is_own(config.backbone)
-    return not (config.fit or is_own or _descent_settings(config)) and (
-        profile.is_photos and _has_learnt(config)
-    )
+    is_particular = config.fit or config.last_stride == 1 or backbones.is_own(config.backbone)
+    is_possible = profile.is_photos and _has_learnt(config)
+    return is_possible and not (is_particular or _descent_settings(config))
 
 
 def _descent_settings(config: Config) -> list[str]:
@@ -196,7 +195,7 @@ def _plan_photos(plan: Plan) -> None:
     is_delicate = any(word in backbone for word in ("vit", "deit", "swin", "eva", "convnext"))
     lr = 1e-4 if is_delicate else 3e-3 if "mobilenet" in backbone else 1e-3
     plan.choose(_SUITS, lr=lr, head_lr_factor=5, loss=_LOSS)
-    if on_cpu and _has_learnt(given) and not backbones.is_own(backbone):
+    if on_cpu and _has_learnt(given) and not backbones.is_own(backbone) and given.freeze != 0:
         plan.choose("these layers are slow to train on a CPU", freeze=0.21, freeze_depthwise=True)
     epochs = plan.epochs(backbone, plan.area)
     strength = round(min(max((epochs - 4) / 8, 0), 1), 1)

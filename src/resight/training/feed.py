@@ -10,6 +10,7 @@ from torch import Tensor
 from resight.config import Config
 from resight.data.augment import Augment, count_turns, turned
 from resight.data.samples import TRAIN, Samples
+from resight.losses.numerics import sent
 from resight.models.network import Network
 from resight.sampling import PKSampler
 from resight.team import Team
@@ -49,24 +50,22 @@ class Feed:
         return map(self._fetched, islice(self.sampler, done, None))
 
     def _fetched(self, batch: list[int]) -> tuple[Tensor, Tensor]:
-        mine, device = self.team.share(len(batch)), self.network.device
-        rows, labels = self.rows[batch[mine]], torch.from_numpy(self._labels[batch[mine]])
+        # A share or micro-batch then holds many identities, as its batch norms need.
+        p, k, device = self.sampler.p, self.sampler.k, self.network.device
+        mine = np.arange(p * k).reshape(p, k).T.ravel()[self.team.share(p * k)]
+        chosen = np.array(batch)[mine]
+        rows, labels = self.rows[chosen], torch.from_numpy(self._labels[chosen])
         if isinstance(self._inputs, Tensor):
-            inputs = self.network.to_input(self._inputs[_sent(torch.from_numpy(rows), device)])
+            inputs = self.network.to_input(self._inputs[sent(torch.from_numpy(rows), device)])
         else:
             inputs = self.network.to_input(self._inputs[rows])
         if self._turns > 1:
             # Neighbours share a turn, since mining seats look-alikes side by side.
-            pairs = torch.arange(len(batch))[mine] // (2 * self.sampler.k)
-            turns = torch.randint(self._turns, [self.sampler.p])[pairs]
-            inputs, labels = turned(inputs, _sent(turns, device)), labels + self._identities * turns
+            turns = torch.randint(self._turns, [p])[mine // (2 * k)]
+            inputs, labels = turned(inputs, sent(turns, device)), labels + self._identities * turns
         if self.network.takes_images:
             inputs = self._augment(inputs, self.team.rank, self.team.size)
-        return inputs, _sent(labels, device)
-
-
-def _sent(values: Tensor, device: torch.device) -> Tensor:
-    return values.to(device, non_blocking=True)
+        return inputs, sent(labels, device)
 
 
 def _resident(inputs: np.ndarray, device: torch.device) -> np.ndarray | Tensor:

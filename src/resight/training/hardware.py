@@ -46,8 +46,8 @@ def _convolution_rate(device: torch.device, dtype: torch.dtype) -> float:
         torch.ones(shape, dtype=dtype, device=device).to(memory_format=torch.channels_last)
         for shape in [(batch, width, side, side), (width, width, 3, 3)]
     )
-    times = []
-    for _ in range(20):
+    times: list[float] = []
+    while len(times) < 5 or sum(times) < 0.3:  # the best of many, since the first are slow
         began = time.perf_counter()
         conv2d(x, kernel, padding=1)[0, 0, 0, 0].item()
         times.append(time.perf_counter() - began)

@@ -53,7 +53,7 @@ class Learner:
         self.optimizer.zero_grad()
         value = self._backward(batch, labels).detach()
         self.team.average(p.grad for p in self._parameters if p.grad is not None)
-        norm = nn.utils.clip_grad_norm_(self._parameters, config.clip, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self._parameters, config.clip)
         self.optimizer.step()
         self._unchecked.append((number, value + norm, self.loss.values.copy()))
         if config.average:

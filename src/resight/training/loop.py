@@ -26,6 +26,7 @@ from resight.training.position import Position
 from resight.training.stopping import Request, Stopped, on_signals
 
 _SECONDS_BETWEEN_REPORTS = 0.25
+_COMPILING_STEPS = 3
 
 
 @dataclass
@@ -47,8 +48,8 @@ class Loop:
         if self.resumed:
             self._restore(self.team.by_leader(self._read_checkpoint))
 
-    def run(self, started: float, deadline: float) -> None:
-        """Train, from the checkpoint if there is one. `best` is then the model to keep."""
+    def run(self, started: float, deadline: float, until: float = 1) -> None:
+        """Train, from any checkpoint to the share `until` of the schedule. `best` is the result."""
         at, stop = self.at, Request()
         if at.progress >= 1:
             return
@@ -59,7 +60,7 @@ class Loop:
                 budget.validated(took=at.validation_seconds)
             else:
                 self._validate(budget)  # the untrained model is a candidate too
-            self._train(budget, stop)
+            self._train(budget, stop, until)
         if stop.number:
             raise Stopped(stop.number)
         if not at.step:
@@ -71,20 +72,24 @@ class Loop:
     def epoch(self) -> float:
         return self.at.step / len(self.feed)
 
-    def _train(self, budget: Budget, stop: Request) -> None:
+    def _train(self, budget: Budget, stop: Request, until: float) -> None:
         at, batches, reported = self.at, self._batches(), 0.0
+        compiled_by = at.step + _COMPILING_STEPS * bool(self.learner.config.compile)
         budget.begin(at.step, at.progress)
         self.learner.resume_training()
         (progress,) = self.team.highest(budget.progress(at.step) * self.team.leads)
         while progress < 1:
             loss = self.learner.step(*next(batches), at.step + 1, progress)
             at.step += 1
+            if at.step <= compiled_by:  # these say nothing of the pace, and must not use up warm-up
+                budget.begin(at.step, at.progress)
             is_time = budget.spent - reported > _SECONDS_BETWEEN_REPORTS
             by_clock = budget.progress(at.step), is_time, budget.validation_due(at.step)
             progress, report, validate, stopped = self.team.highest(
                 *(value * self.team.leads for value in by_clock), stop.number
             )
-            at.progress, validate = progress, progress >= 1 or (validate and progress < 0.95)
+            at.progress = progress = progress if progress < until else 1.0
+            validate = progress == 1 or (validate and progress < 0.95)
             if report or validate or stopped:
                 self._report(loss, budget)
                 reported = budget.spent

@@ -39,6 +39,13 @@ class Plan:
         if new and reason:
             self.reasons.setdefault(reason, {}).update(new)
 
+    def overrule(self, reason: str, **settings: Any) -> None:
+        for chosen in self.reasons.values():
+            for name in settings:
+                chosen.pop(name, None)
+        self.config = layered(self.config.model_dump(), settings)
+        self.reasons = {reason: settings} | {k: v for k, v in self.reasons.items() if v}
+
     @property
     def training_samples(self) -> float:
         return self.profile.samples * (1 if self.profile.has_test else 1 - self.config.test_share)
@@ -70,7 +77,7 @@ class Plan:
     def embeddable_area(self, backbone: str) -> float:
         """The pixels a picture may have, for a pass over them all to take half of the budget."""
         half = self.training_seconds * self.trainings / 2
-        return half * 3 * self._rate(backbone) / self.profile.samples
+        return half * 3 * self._rate(backbone) / (self.profile.samples + self.profile.others)
 
     def shaped(self, area: float, multiple: int, most_zoom: float = 1) -> str:
         """The data's shape, at no more than about `area` pixels."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from resight.models.network import Network
 
@@ -49,11 +50,12 @@ class Whitener:
 
 @torch.no_grad()
 def install(network: Network, features: Tensor, codes: np.ndarray, shrinkage: float) -> None:
-    """Set the network's head. A shorter embedding keeps the directions that vary most."""
+    """Set the head. A shorter one keeps the directions that vary most; a longer adds zeros."""
     whitener, width = Whitener.of(features, codes), features.shape[1]
     weight = whitener.linear(torch.eye(width), shrinkage)
     if network.dim < width:
         white = whitener(features, shrinkage)
         weight = torch.linalg.eigh(white.T @ white).eigenvectors[:, -network.dim :].T @ weight
+    weight = pad(weight, (0, 0, 0, network.dim - len(weight)))
     network.project.load_state_dict({"weight": weight})
     network.neck.get_buffer("running_mean").copy_(weight @ whitener.offset(shrinkage))

@@ -7,44 +7,74 @@ import numpy as np
 from resight.config import Config, layered
 from resight.data.protocol import FEWEST, Trial, matchable
 from resight.data.samples import TRAIN, VALIDATION, Samples
+from resight.errors import InputError
 from resight.events import Listener, Note
 from resight.labels import Groups
-from resight.models.backbones import DINO
+from resight.models.backbones import DINO, MOBILENET
 from resight.team import Team
 from resight.training import probe
 from resight.training.defaults import make_plan
 from resight.training.plan import Plan
 
 _IDENTITIES, _EACH = 30, 8
-_FEW_PHOTOS = 1500
+_FEW_PHOTOS, _ENOUGH_EPOCHS = 1500, 10
 _CLEAR_LEAD, _GOOD_ALREADY = 0.05, 0.5  # in mAP
 
 
-def whitening_plan(
-    asked: Config, descent: Plan, samples: Samples, inputs: np.ndarray, team: Team, emit: Listener
+def better_plan(
+    asked: Config, planned: Plan, samples: Samples, inputs: np.ndarray, team: Team, emit: Listener
 ) -> Plan | None:
-    """None if the planned descent is the better bet."""
-    kept = {"fit": "whitening", "validation_share": descent.config.validation_share}
-    plan = make_plan(layered(asked.model_dump(), kept), descent.profile, descent.hardware)
-    is_few, tries_dino = plan.training_samples < _FEW_PHOTOS, plan.config.backbone is None
-    if not (is_few or tries_dino) or not len(rows := _probed_rows(samples, asked.seed)):
+    """None if the planned descent is the best bet."""
+
+    def plan_with(**settings: str) -> Plan:
+        split = {"validation_share": planned.config.validation_share}
+        return make_plan(
+            layered(asked.model_dump(), split, settings), planned.profile, planned.hardware
+        )
+
+    frozen, rows = plan_with(fit="whitening"), _probed_rows(samples, asked.seed)
+    is_few, tries_dino = frozen.training_samples < _FEW_PHOTOS, frozen.config.backbone is None
+    if not (is_few or tries_dino) or not len(rows):
         return None
-    trial, maps = Trial.of(replace(samples[rows], splits=None)), []
-    for config in [descent.config, *[Config(backbone=DINO, device=asked.device)] * tries_dino]:
-        poolings = [(config.pool or "own", config.stripes or 1)]
-        (option,) = probe.candidates(config, poolings, inputs, rows, team, emit)
-        maps.append(trial.scores(option.features.numpy()).map)
-        emit(Note(f"Untrained, {option} scores mAP {100 * maps[-1]:.1f} outside the test split."))
-    planned, best = team.by_leader(lambda: (maps[0], max(maps)))
-    if best > planned + _CLEAR_LEAD:
-        reason = "DINOv2 suits these photos, and is too slow to fine-tune"
-    elif is_few and best >= _GOOD_ALREADY:
+    ours, dino = _untrained_map(planned.config, samples, inputs, rows, team, emit), 0.0
+    if tries_dino:
+        try:
+            config = Config(backbone=DINO, device=asked.device)
+            dino = _untrained_map(config, samples, inputs, rows, team, emit)
+        except InputError as error:
+            if team.size > 1:  # the others may have fetched it
+                raise
+            emit(Note(f"DINOv2 is left out. {str(error).splitlines()[0]}", warning=True))
+            frozen = plan_with(fit="whitening", backbone=MOBILENET)
+    if dino > ours + _CLEAR_LEAD:
+        tuned = plan_with(backbone=DINO)
+        if not is_few and tuned.epochs(DINO, max(tuned.area, frozen.area)) >= _ENOUGH_EPOCHS:
+            tuned.overrule("it suits these photos best", backbone=DINO)
+            return tuned
+        reason = "DINOv2 suits these photos best, but fine-tuning it takes more photos or time"
+    elif is_few and max(ours, dino) >= _GOOD_ALREADY:
         reason = "fine-tuning on so few photos tends to harm a backbone that does well already"
     else:
-        descent.reasons["no frozen backbone suits these photos"] = {"fit": "descent"}
+        planned.overrule("no untrained backbone suits these photos", fit="descent")
         return None
-    plan.reasons = {reason: {"fit": "whitening"}} | plan.reasons
-    return plan
+    frozen.overrule(reason, fit="whitening")
+    return frozen
+
+
+def _untrained_map(
+    config: Config,
+    samples: Samples,
+    inputs: np.ndarray,
+    rows: np.ndarray,
+    team: Team,
+    emit: Listener,
+) -> float:
+    poolings = [(config.pool or "own", config.stripes or 1)]
+    (option,) = probe.candidates(config, poolings, inputs, rows, team, emit)
+    trial = Trial.of(replace(samples[rows], splits=None))
+    score = team.by_leader(lambda: trial.scores(option.features.numpy()).map)
+    emit(Note(f"Untrained, {option} scores mAP {100 * score:.1f} outside the test split."))
+    return score
 
 
 def _probed_rows(samples: Samples, seed: int) -> np.ndarray:

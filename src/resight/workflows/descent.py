@@ -50,40 +50,46 @@ class Descent:
         self._first = self._parts(samples)
 
     def fit(self, folds: list[Samples], started: float, run: Run, emit: Listener) -> Models:
-        refit = [all_for_training(self._samples)] * self.config.refit
-        splits, spent = [self._samples, *folds, *refit], 0.0
-        fitted: list[Fitted] = []
-        for number, samples in enumerate(splits):
-            is_refit = number > len(folds)
-            if is_refit and not fitted[0].training["best_step"]:
-                emit(Note("There is no refit, since training did not help.", warning=True))
-                break
-            stage = "Refitting" if is_refit else f"Fold {number + 1} of {len(folds) + 1}"
-            untrained, learner, feed = self._parts(samples) if number else self._first
-            loop = Loop(
-                learner,
-                feed,
-                self._inputs,
-                Trial.of(samples, VALIDATION),
-                run.checkpoint(number),
-                None if number else run.path / runs.MODEL,
-                partial(_in_brief, stage, emit) if number else emit,
-            )
-            if loop.resumed:
-                started, spent = started + spent - loop.at.seconds, loop.at.seconds
-            if self._team.leads and not number:
-                run.rewind_log(loop.at.step)
-            loop.run(started, self._deadline(started, len(splits) - number))
-            fitted.append(self._fitted(loop, untrained))
-        scored, *others = fitted
-        return Models(scored, others[: len(folds)], next(iter(others[len(folds) :]), None))
+        self._started, self._spent = started, 0.0
+        self._left = 1 + len(folds) + self.config.refit
+        scored = self._train(self._samples, 0, run, emit)
+        others = [
+            self._train(fold, n, run, partial(_in_brief, f"Fold {n + 1} of {len(folds) + 1}", emit))
+            for n, fold in enumerate(folds, 1)
+        ]
+        if not self.config.refit:
+            return Models(scored, others, None)
+        # With nothing to validate on, it stops where validation stopped before.
+        if until := scored.training["best_step"] / max(1, scored.training["steps"]):
+            everything, brief = all_for_training(self._samples), partial(_in_brief, "Refit", emit)
+            refitted = self._train(everything, len(folds) + 1, run, brief, until)
+            if refitted.training["steps"] >= scored.training["best_step"] / 2:
+                return Models(scored, others, refitted)
+        why = "the time ran out" if until else "training did not help"
+        emit(Note(f"There is no refit, since {why}.", warning=True))
+        return Models(scored, others, None)
 
-    def _deadline(self, started: float, trainings_left: int) -> float:
-        """Each gets an equal part of the time that is left."""
-        spent = time.monotonic() - started
-        return (
-            spent + (seconds(self.config.time) - spent) / trainings_left if self.config.time else 0
+    def _train(
+        self, samples: Samples, number: int, run: Run, emit: Listener, until: float = 1
+    ) -> Fitted:
+        untrained, learner, feed = self._parts(samples) if number else self._first
+        validation, best_model = (
+            Trial.of(samples, VALIDATION),
+            None if number else run.path / runs.MODEL,
         )
+        loop = Loop(
+            learner, feed, self._inputs, validation, run.checkpoint(number), best_model, emit
+        )
+        if loop.resumed:  # the clock goes on from the latest checkpoint
+            self._started -= loop.at.seconds - self._spent
+            self._spent = loop.at.seconds
+        if self._team.leads and not number:
+            run.rewind_log(loop.at.step)
+        spent = time.monotonic() - self._started
+        share = (seconds(self.config.time) - spent) / self._left if self.config.time else 0
+        loop.run(self._started, spent + share, until)
+        self._left -= 1
+        return self._fitted(loop, untrained)
 
     def _parts(self, samples: Samples) -> tuple[Network, Learner, Feed]:
         config, team, device = self.config, self._team, pick_device(self.config.device)

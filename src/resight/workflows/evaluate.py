@@ -100,7 +100,8 @@ def _checked(samples: Samples, emit: Listener) -> list[str]:
 
 def seen_by(run: Run, scored: Samples, emit: Listener) -> list[str]:
     """A caveat, if the run's model or one that it started from has met these identities."""
-    for ancestor in run.lineage():
+    lineage = run.lineage()
+    for ancestor in lineage:
         known = ancestor.samples
         if ancestor.has(THUMBNAILS):
             known = replace(known, sketches=Thumbnails(ancestor.file(THUMBNAILS)).sketches)
@@ -108,6 +109,8 @@ def seen_by(run: Run, scored: Samples, emit: Listener) -> list[str]:
             known = known[known.rows_in(TRAIN, VALIDATION)]
         if caveats := protocol.seen_caveat(scored, known, emit):
             return caveats
+    if lost := lineage[-1].config.start_from if lineage else run.path:
+        emit(Note(f"Whom the run {lost} saw cannot be checked: its samples are gone.", True))
     return []
 
 

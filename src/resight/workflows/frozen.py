@@ -80,7 +80,7 @@ class Frozen:
 
     def _architecture(self, option: probe.Candidate) -> Architecture:
         (pool, stripes), width = option.pooling, option.features.shape[1]
-        dim = min(self._asked.dim or width, width)
+        dim = self._asked.dim or width
         return replace(option.network.architecture, pool=pool, stripes=stripes, dim=dim)
 
     def _fitted(self, samples: Samples, choice: probe.Attempt, started: float) -> Fitted:

@@ -22,7 +22,7 @@ from resight.team import ALONE, Team
 from resight.training.defaults import choose_batch, leaves_fit_open, make_plan
 from resight.training.hardware import examine
 from resight.training.plan import Plan
-from resight.workflows.contest import whitening_plan
+from resight.workflows.contest import better_plan
 from resight.workflows.evaluate import seen_by
 
 
@@ -54,13 +54,13 @@ def prepare(
     samples, caveats = protocol.settle_bursts(samples, 2 * protocol.FEWEST, emit)
     samples = split(samples, plan.config)
     if leaves_fit_open(asked, plan.profile) and (
-        better := whitening_plan(asked, plan, samples, inputs, team, emit)
+        better := better_plan(asked, plan, samples, inputs, team, emit)
     ):
         plan, (again, inputs) = better, _decoded(samples, better.config, spill, to_all())
         if len(again) < len(samples):
             raise InputError(f"Images in {samples.source} changed while they were being read.")
         samples = replace(samples, fingerprints=again.fingerprints, sketches=again.sketches)
-    folds = other_folds(samples, plan.config) if plan.config.cross_validate else []
+    folds = _folds(samples, plan, asked)
     caveats += _describe_split(samples, emit)
     if asked.start_from and protocol.SEEN not in caveats:
         tested = samples if folds else protocol.scored_part(samples)
@@ -77,6 +77,18 @@ def _decoded(
 ) -> tuple[Samples, np.ndarray]:
     size = pixels(config.size) if config.size and samples.vectors is None else None
     return cache(samples, size, config, spill, emit)
+
+
+def _folds(samples: Samples, plan: Plan, asked: Config) -> list[Samples]:
+    try:
+        return other_folds(samples, plan.config) if plan.config.cross_validate else []
+    except InputError as error:
+        if asked.cross_validate:
+            raise InputError(
+                f"Too few identities for --cross-validate. In one fold: {error}"
+            ) from None
+        plan.overrule("too few identities have a match", cross_validate=False)
+        return []
 
 
 def _require_same_data(samples: Samples, team: Team) -> None:

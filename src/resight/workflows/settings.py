@@ -13,6 +13,8 @@ from resight.models.backbones import IN_PYTHON, OwnBackbone, is_own
 from resight.models.model import read_architecture
 from resight.runs import Run
 
+_OF_THE_MACHINE = {"device", "precision", "compile"}  # a resumed run may have moved
+
 
 def asked_for(file: str | os.PathLike[str] | None, settings: dict[str, Any]) -> Config:
     """A loss or backbone among the settings may be a Python object."""
@@ -30,11 +32,9 @@ def asked_for(file: str | os.PathLike[str] | None, settings: dict[str, Any]) -> 
     return over_its_recipe(layered(from_file, settings | named | paths))
 
 
-def own_backbone(asked: Config, given: OwnBackbone | None) -> OwnBackbone | None:
-    """Only what the caller names now: never a name that comes out of a run folder."""
-    if not is_own(asked.backbone):
-        return None
-    return given if asked.backbone == IN_PYTHON else asked.backbone
+def own_backbone(given: OwnBackbone | None) -> OwnBackbone | None:
+    """Only the caller's own argument may name code to run: no file, which may be a stranger's."""
+    return None if isinstance(given, str) and not is_own(given) else given
 
 
 def with_earlier_model(asked: Config, out: Path) -> Config:
@@ -53,9 +53,9 @@ def as_before(run: Run, asked: Config) -> Config:
     if not run.has(runs.CHECKPOINT):
         raise InputError(f"{run.path} has no checkpoint to resume from. Start a new run.")
     before = Run.open(run).config
-    if changes := _changes(asked, before.model_dump(exclude={"device"})):
+    if changes := _changes(asked, before.model_dump(exclude=_OF_THE_MACHINE)):
         raise InputError(f"A resumed run keeps its settings, so drop these: {changes}.")
-    return layered(before.model_dump(), {"device": asked.device})
+    return layered(before.model_dump(), asked.model_dump(include=_OF_THE_MACHINE))
 
 
 def checked_loss(config: Config, own: Any) -> Config:

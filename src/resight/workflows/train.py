@@ -62,7 +62,7 @@ def train(
     if resume and (overwrite or out is None):
         raise InputError("--resume needs the run's folder as --out, and no --overwrite.")
     team, own_loss = join_team(), None if isinstance(loss, str) else loss
-    own_backbone = asking.own_backbone(asked, backbone)
+    own_backbone = asking.own_backbone(backbone)
     listener = on_event if team.leads else to_all()
     path = team.by_leader(lambda: out or runs.free_path(Path(data).resolve().stem))
     run = Run(Path(path).expanduser())
