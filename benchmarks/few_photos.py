@@ -60,7 +60,7 @@ def main():
     parser.add_argument("--time", default="4m")
     parser.add_argument("--cuts", type=int, nargs="*", default=range(5))
     parser.add_argument("--untrained", nargs="*", default=BACKBONES)
-    options = parser.parse_args()
+    options, flags = parser.parse_known_args()  # the rest go to `resight train`
     samples = read(options.data, Reading(), to_all())
     sizes = np.bincount(samples.codes)
     names = np.array(samples.names, object)[(sizes >= 10) & (sizes <= 60)]
@@ -74,7 +74,7 @@ def main():
         for seed in options.cuts:
             drawn = np.random.default_rng(seed).permutation(rest)[: options.identities]
             data, out = cut(samples, drawn, folder / f"cut-{seed}"), folder / f"run-{seed}"
-            result = train(data, out, "--time", options.time, "--seed", seed)
+            result = train(data, out, "--time", options.time, "--seed", seed, *flags)
             config, folds = resight.Run.open(out).config, result.get("cross_validation")
             print_row(
                 f"Cut {seed}",

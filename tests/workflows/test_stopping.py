@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
@@ -15,6 +16,14 @@ SETTINGS |= {"average": 0.9, "micro_batch": 12, "crop": 0.1, "validate_every": 2
 @pytest.fixture(scope="module")
 def unbroken(beetles, tmp_path_factory):
     return resight.train(beetles, tmp_path_factory.mktemp("runs") / "run", **SETTINGS)
+
+
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A shell's background jobs start with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def signal_at(monkeypatch, when, *numbers):
@@ -56,6 +65,14 @@ def test_a_second_signal_stops_at_once(beetles, tmp_path, monkeypatch):
     assert state["position"]["step"] == 0
 
 
+def test_a_programs_own_handler_is_left_alone(beetles, tmp_path, monkeypatch):
+    heard = []
+    signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
+    signal_at(monkeypatch, 1, signal.SIGINT)
+    assert resight.train(beetles, tmp_path / "run", backbone="small", epochs=1).report.exists()
+    assert heard == [signal.SIGINT]
+
+
 def test_the_command_ends_cleanly_on_sigterm(beetles, tmp_path):
     line = ["train", beetles, "--out", tmp_path / "run", "--backbone", "small", "--epochs", "9999"]
     with subprocess.Popen(
@@ -71,3 +88,22 @@ def test_the_command_ends_cleanly_on_sigterm(beetles, tmp_path):
     assert "--resume" in said
     assert "Traceback" not in said
     assert resight.load(tmp_path / "run").dim == 128
+
+
+def test_a_timed_run_resumed_in_a_later_fold_spends_what_is_left(beetles, tmp_path, monkeypatch):
+    hours, step, clock = [0], Learner.step, time.monotonic
+
+    def slow_step(*arguments):
+        hours[0] += 1
+        if hours[0] == 25:
+            signal.raise_signal(signal.SIGINT)
+        return step(*arguments)
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + 3600 * hours[0])
+    monkeypatch.setattr(Learner, "step", slow_step)
+    with pytest.raises(KeyboardInterrupt):
+        resight.train(beetles, tmp_path / "run", time="50h", backbone="small", p=8)
+    assert (tmp_path / "run" / "checkpoint-2.pt").exists()
+    run = resight.train(beetles, tmp_path / "run", resume=True)
+    assert hours[0] in (49, 50)
+    assert run.metrics["cross_validation"]["folds"] == 5

@@ -8,14 +8,31 @@ from resight.config import Config, seconds
 
 
 @dataclass
+class Clock:
+    """The whole command's time, which its trainings share. `started` is on the monotonic clock."""
+
+    started: float
+    trainings_left: int
+    carried: float = 0.0  # seconds spent before a resume
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self.started + self.carried
+
+    def next_deadline(self, total: str | None) -> float:
+        """Each training gets an equal part of what is left."""
+        spent, parts = self.spent, self.trainings_left
+        self.trainings_left -= 1
+        return spent + (seconds(total) - spent) / parts if total else 0.0
+
+
+@dataclass
 class Budget:
-    """started: On the monotonic clock, and set back by the time spent before a resume.
-    deadline: In seconds from then. A budget in epochs ignores it.
-    """
+    """Of one training. A budget in epochs ignores the deadline."""
 
     config: Config
     steps_per_epoch: int
-    started: float
+    clock: Clock
     deadline: float
 
     def __post_init__(self) -> None:
@@ -24,7 +41,7 @@ class Budget:
 
     @property
     def spent(self) -> float:
-        return time.monotonic() - self.started
+        return self.clock.spent
 
     def begin(self, step: int, progress: float) -> None:
         """Spread what is left of the schedule over what is left of the budget."""

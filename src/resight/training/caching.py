@@ -1,12 +1,12 @@
 """Gradient caching: a large batch's exact gradient in a small one's memory. Gao et al. 2021."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from resight.models.network import Output
+from resight.training.randomness import random_state, set_random_state
 
 
 def backward_in_parts(
@@ -34,16 +34,3 @@ def backward_in_parts(
             torch.stack(shares).sum().backward()
     set_random_state(after, device)
     return value
-
-
-def random_state(device: torch.device) -> dict[str, Any]:
-    state = {"random": torch.get_rng_state()}
-    if device.type != "cpu":
-        state[f"random_{device.type}"] = torch.get_device_module(device).get_rng_state(device)
-    return state
-
-
-def set_random_state(state: dict[str, Any], device: torch.device) -> None:
-    torch.set_rng_state(state["random"])
-    if (on_device := state.get(f"random_{device.type}")) is not None:
-        torch.get_device_module(device).set_rng_state(on_device, device)

@@ -17,12 +17,12 @@ from resight.files import intact, replacing
 from resight.metrics import Scores
 from resight.models.model import Model
 from resight.models.network import Network
-from resight.training.budget import Budget
-from resight.training.caching import random_state, set_random_state
+from resight.training.budget import Budget, Clock
 from resight.training.embedding import embed_rows
 from resight.training.feed import Feed
 from resight.training.learner import Learner
 from resight.training.position import Position
+from resight.training.randomness import random_state, set_random_state
 from resight.training.stopping import Request, Stopped, on_signals
 
 _SECONDS_BETWEEN_REPORTS = 0.25
@@ -48,13 +48,15 @@ class Loop:
         if self.resumed:
             self._restore(self.team.by_leader(self._read_checkpoint))
 
-    def run(self, started: float, deadline: float, until: float = 1) -> None:
+    def run(self, clock: Clock, until: float = 1) -> None:
         """Train, from any checkpoint to the share `until` of the schedule. `best` is the result."""
         at, stop = self.at, Request()
+        clock.carried = max(clock.carried, at.seconds)
+        deadline = clock.next_deadline(self.learner.config.time)
         if at.progress >= 1:
             return
         at.deadline = at.deadline or deadline
-        budget = Budget(self.learner.config, len(self.feed), started, at.deadline)
+        budget = Budget(self.learner.config, len(self.feed), clock, at.deadline)
         with on_signals(stop):
             if self.resumed:
                 budget.validated(took=at.validation_seconds)

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
 
 class Stopped(KeyboardInterrupt):
     def __init__(self, number: int):
@@ -32,8 +34,10 @@ def stop_at_once(number: int, _: Any) -> NoReturn:
 
 @contextmanager
 def on_signals(handler: Any) -> Iterator[None]:
+    """A signal that the program ignores, or has its own handler for, is left to it."""
     can_listen = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGINT, signal.SIGTERM] if can_listen else []
+    unclaimed = (signal.SIG_DFL, signal.default_int_handler, stop_at_once)
+    numbers = [n for n in _SIGNALS if can_listen and signal.getsignal(n) in unclaimed]
     before = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield

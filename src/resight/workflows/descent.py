@@ -1,6 +1,5 @@
 """Fitting by gradient descent: the run's own split, then any further folds, then any refit."""
 
-import time
 from copy import deepcopy
 from functools import partial
 
@@ -9,7 +8,7 @@ import torch
 from torch import nn
 
 from resight import runs
-from resight.config import Config, seconds
+from resight.config import Config
 from resight.data.protocol import Trial
 from resight.data.samples import TRAIN, VALIDATION, Samples
 from resight.data.split import all_for_training
@@ -19,6 +18,7 @@ from resight.models.model import pick_device
 from resight.models.network import Network
 from resight.runs import Run
 from resight.team import Team
+from resight.training.budget import Clock
 from resight.training.embedding import embed_rows
 from resight.training.feed import Feed
 from resight.training.learner import Learner
@@ -50,11 +50,11 @@ class Descent:
         self._first = self._parts(samples)
 
     def fit(self, folds: list[Samples], started: float, run: Run, emit: Listener) -> Models:
-        self._started, self._spent = started, 0.0
-        self._left = 1 + len(folds) + self.config.refit
-        scored = self._train(self._samples, 0, run, emit)
+        clock = Clock(started, 1 + len(folds) + self.config.refit)
+        train = partial(self._train, run, clock)
+        scored = train(self._samples, 0, emit)
         others = [
-            self._train(fold, n, run, partial(_in_brief, f"Fold {n + 1} of {len(folds) + 1}", emit))
+            train(fold, n, partial(_in_brief, f"Fold {n + 1} of {len(folds) + 1}", emit))
             for n, fold in enumerate(folds, 1)
         ]
         if not self.config.refit:
@@ -62,7 +62,7 @@ class Descent:
         # With nothing to validate on, it stops where validation stopped before.
         if until := scored.training["best_step"] / max(1, scored.training["steps"]):
             everything, brief = all_for_training(self._samples), partial(_in_brief, "Refit", emit)
-            refitted = self._train(everything, len(folds) + 1, run, brief, until)
+            refitted = train(everything, len(folds) + 1, brief, until)
             if refitted.training["steps"] >= scored.training["best_step"] / 2:
                 return Models(scored, others, refitted)
         why = "the time ran out" if until else "training did not help"
@@ -70,25 +70,20 @@ class Descent:
         return Models(scored, others, None)
 
     def _train(
-        self, samples: Samples, number: int, run: Run, emit: Listener, until: float = 1
+        self,
+        run: Run,
+        clock: Clock,
+        samples: Samples,
+        number: int,
+        emit: Listener,
+        until: float = 1,
     ) -> Fitted:
         untrained, learner, feed = self._parts(samples) if number else self._first
-        validation, best_model = (
-            Trial.of(samples, VALIDATION),
-            None if number else run.path / runs.MODEL,
-        )
-        loop = Loop(
-            learner, feed, self._inputs, validation, run.checkpoint(number), best_model, emit
-        )
-        if loop.resumed:  # the clock goes on from the latest checkpoint
-            self._started -= loop.at.seconds - self._spent
-            self._spent = loop.at.seconds
+        files = run.checkpoint(number), None if number else run.path / runs.MODEL
+        loop = Loop(learner, feed, self._inputs, Trial.of(samples, VALIDATION), *files, emit)
         if self._team.leads and not number:
             run.rewind_log(loop.at.step)
-        spent = time.monotonic() - self._started
-        share = (seconds(self.config.time) - spent) / self._left if self.config.time else 0
-        loop.run(self._started, spent + share, until)
-        self._left -= 1
+        loop.run(clock, until)
         return self._fitted(loop, untrained)
 
     def _parts(self, samples: Samples) -> tuple[Network, Learner, Feed]:
