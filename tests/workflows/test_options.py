@@ -101,3 +101,26 @@ def test_a_missing_extra_is_named(beetles, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard", None)
     with pytest.raises(InputError, match=r"resight\[tensorboard\]"):
         resight.train(beetles, tmp_path / "run", tensorboard=True)
+
+
+def test_an_earlier_run_replaces_a_recipes_network(run, beetles, tmp_path):
+    config = resight.train(
+        beetles, tmp_path / "a", start_from=run, recipe="strong", epochs=1
+    ).config
+    assert (config.backbone, config.pool, config.optimizer) == ("small", "own", "adam")
+
+
+def test_settings_for_the_other_kind_of_data_are_named(beetles, tmp_path, caplog):
+    vectors = tmp_path / "v.npz"
+    np.savez(vectors, vectors=np.random.default_rng(0).random((60, 4)), labels=np.arange(60) // 5)
+    run = resight.train(vectors, tmp_path / "run", recipe="vectors", epochs=1, mirror=True)
+    assert "do nothing to vectors: mirror" in caplog.text
+    for data, settings, message in [
+        (beetles, {"start_from": run}, "run is for vectors, but the data is images"),
+        (beetles, {"recipe": "vectors"}, "--recipe vectors is for vectors"),
+        (vectors, {"recipe": "strong"}, "--recipe strong is for images"),
+        (beetles, {"recipe": "strong", "fit": "whitening"}, r"drop these: recipe\."),
+        (beetles, {"backbone": "resnet18.tv_in1", "epochs": 1}, "names: resnet18.tv_in1k"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            resight.train(data, tmp_path / "other", **settings)

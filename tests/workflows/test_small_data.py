@@ -125,9 +125,9 @@ def test_a_whitened_model_embeds_as_it_was_scored_and_replays(stand_ins, beetles
 def test_no_test_identity_has_a_say_in_the_choice(stand_ins, beetles, tmp_path, monkeypatch):
     heard, attempts = [], probe.attempts
 
-    def listening(options, shrinkages, samples, rows, seed):
+    def listening(options, config, samples, rows):
         heard.append((set(samples.labels[rows]), names(samples, TEST)))
-        return attempts(options, shrinkages, samples, rows, seed)
+        return attempts(options, config, samples, rows)
 
     monkeypatch.setattr(probe, "attempts", listening)
     run = resight.train(beetles, tmp_path / "run", fit="whitening", size=56, backbone="lean")
@@ -168,6 +168,18 @@ def test_untrained_backbones_decide_the_fit(
     prepared = prepare(beetles, Config(time=time), tmp_path, lambda _: None)
     assert (prepared.config.fit, prepared.config.backbone) == expected
     assert "{}x{}".format(*prepared.inputs.shape[1:3]) == prepared.config.size
+
+
+def test_whitening_is_chosen_at_the_length_that_is_delivered(stand_ins, beetles, tmp_path):
+    settings = {"fit": "whitening", "size": 56, "backbone": "lean", "cross_validate": False}
+    whole, short = (resight.train(beetles, tmp_path / str(d), dim=d, **settings) for d in (0, 2))
+    assert abs(short.metrics["validation"]["map"] - whole.metrics["validation"]["map"]) > 0.01
+
+
+def test_training_on_single_photos_alone_is_pointed_out(tmp_path):
+    data, notes = write(write_identities(tmp_path, 4), "a/a.png", "b/b.png", "c/c.png"), []
+    prepare(data, Config(epochs=1), tmp_path, notes.append)
+    assert any("left for training has a match" in str(note) for note in notes)
 
 
 def test_folds_that_were_not_asked_for_never_refuse_the_data(tmp_path):

@@ -54,7 +54,8 @@ def show_run(run: "Run", as_json: bool) -> None:
     if folds := metrics.get("cross_validation"):
         tables[f"Cross-validated over {folds['folds']} folds, each with its own gallery"] = folds
     for title, scores in tables.items():
-        columns = {"Trained": scores["test"], "Untrained": scores["untrained"]}
+        before = "Earlier run" if run.config.start_from else "Untrained"
+        columns = {"Trained": scores["test"], before: scores["untrained"]}
         _show_scores(title, columns, metrics["caveats"], _RATES)
     if run.is_refitted:
         console().print("The delivered model was then fitted again, on every identity.")

@@ -62,6 +62,10 @@ class Trial:
         except InputError as error:
             flag = "--no-bursts" if self.samples.cameras is None else "--no-cameras"
             hint = f" The flag for that is {flag}." if "camera rule" in str(error) else ""
+            if name == "test split" and not hint and self.sides()[1] is None:
+                hint = (
+                    " Its samples are matched with each other. Or use query/ and gallery/ folders."
+                )
             raise InputError(f"Cannot score the {name}. {error}{hint}") from None
 
     def caveats(self, emit: Listener) -> list[str]:

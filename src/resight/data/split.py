@@ -118,6 +118,7 @@ def _by_sample(pool: Samples, share: float, rng: np.random.Generator) -> np.ndar
             held += own[: max(2, round(share * len(own)))].tolist()
     if not held:
         raise InputError(
-            "Too few training samples for each identity to spare any: add a val/ folder."
+            "Too few training samples for each identity to spare any. Add a val/ folder with two "
+            "of each, or give --validation-share 0."
         )
     return np.where(np.isin(units, held), VALIDATION, TRAIN).astype(object)

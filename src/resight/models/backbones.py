@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 from pkgutil import resolve_name
@@ -42,11 +43,6 @@ def create_backbone(
     name, shape = architecture.backbone, architecture.shape
     if weights and (name in FROM_SCRATCH or is_own(name)):
         raise InputError(f"weights is for timm backbones, not {name!r}. See --start-from.")
-    if not is_own(name) and (name == MLP) != (len(shape) == 1):
-        kind = "vectors" if len(shape) == 1 else "images"
-        raise InputError(
-            f"The backbone {name!r} does not take {kind}; {MLP!r} is the one for vectors."
-        )
     if is_own(name):
         backbone = Backbone(_own(name, own))
     elif name in FROM_SCRATCH:
@@ -155,23 +151,26 @@ class _Skip(nn.Sequential):
 def _from_timm(name: str, size: tuple[int, ...], pretrained: bool, weights: str | None) -> Backbone:
     import timm  # takes seconds, which the other backbones need not wait for
 
-    architecture = name.partition(".")[0]
-    if not timm.is_model(architecture):
-        close = timm.list_models(f"*{architecture[:6]}*")[:3]
-        hint = f" Similar names: {', '.join(close)}." if close else ""
-        raise InputError(
-            f"Unknown backbone {name!r}: give a timm model, {some_of([LEAN, *FROM_SCRATCH])}."
-            + hint
+    try:
+        settings = timm.models.get_pretrained_cfg(name)
+        is_known = timm.is_model(name)
+    except RuntimeError:  # no such tag
+        is_known = False
+    if not is_known:
+        close = get_close_matches(
+            name, timm.list_pretrained() if "." in name else timm.list_models()
         )
+        hint = f" Similar names: {', '.join(close)}." if close else ""
+        ours = some_of([LEAN, *FROM_SCRATCH])
+        raise InputError(f"Unknown backbone {name!r}: give a timm model, {ours}.{hint}")
     options: dict[str, Any] = {"num_classes": 0, "pretrained": pretrained or bool(weights)}
     if weights:
         if not Path(weights).is_file():
             raise InputError(f"There is no weights file at {weights}.")
         options["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}
+    if settings and settings.fixed_input_size:
+        options["img_size"] = size
     try:
-        settings = timm.models.get_pretrained_cfg(name)
-        if settings and settings.fixed_input_size:
-            options["img_size"] = size
         model = timm.create_model(name, **options)
     except Exception as error:  # the hub's client, the file readers and timm each have their own
         source = (

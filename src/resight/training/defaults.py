@@ -16,7 +16,7 @@ _LOSS = "cosface(scale=16, margin=0.15) + 0.3 * circle(scale=32, margin=0.4)"
 _SUITS = "what suits this backbone"
 _NOISY = "one test split of so few identities is noisy"
 _DESCENT_ONLY = [
-    *("loss", "start_from", "freeze", "freeze_depthwise", "neck", "p", "k", "micro_batch"),
+    *("loss", "start_from", "freeze", "freeze_depthwise", "p", "k", "micro_batch"),
     *("mine_every", "optimizer", "lr", "head_lr_factor", "final_lr", "weight_decay", "warmup"),
     *("clip", "average", "warp", "crop", "mirror", "turns", "color_jitter", "erasing", "epochs"),
     *("precision", "compile", "validate_every", "tensorboard"),
@@ -62,7 +62,10 @@ def leaves_fit_open(config: Config, profile: Profile) -> bool:
 
 
 def _descent_settings(config: Config) -> list[str]:
-    return [name for name in _DESCENT_ONLY if getattr(config, name) != getattr(Config(), name)]
+    if config.recipe:
+        return ["recipe"]
+    given = [name for name in _DESCENT_ONLY if getattr(config, name) != getattr(Config(), name)]
+    return given + ["neck"] * (config.neck in ("layer", "group"))
 
 
 def _has_learnt(config: Config) -> bool:
@@ -72,6 +75,16 @@ def _has_learnt(config: Config) -> bool:
 def _check(config: Config, profile: Profile) -> None:
     if config.cross_validate and profile.has_test:
         raise InputError("--cross-validate makes its own test splits, but this data brings one.")
+    if (
+        (name := config.backbone)
+        and not backbones.is_own(name)
+        and (name == MLP) == bool(profile.size)
+    ):
+        takes, given = ("vectors", "images") if profile.size else ("images", "vectors")
+        source = config.start_from or (config.recipe and f"--recipe {config.recipe}")
+        raise InputError(
+            f"{source or f'The backbone {name}'} is for {takes}, but the data is {given}."
+        )
     if config.turns and not profile.size:
         raise InputError("Only images can be turned, and this data is vectors.")
     if config.fit != "whitening":

@@ -20,9 +20,9 @@ from resight.models.network import Network
 from resight.models.pooling import Pooling, pooled
 from resight.team import Team
 from resight.training.start import build_network
-from resight.training.whitening import Whitener
+from resight.training.whitening import Whitener, shortened
 
-SHRINKAGES = (1.0, 0.95, 0.8, 0.5, 0.2)  # on a tie, the one that changes least wins
+_SHRINKAGES = [1.0, 0.95, 0.8, 0.5, 0.2]  # on a tie, the one that changes least wins
 _INNER_FOLDS = 3
 
 
@@ -67,20 +67,24 @@ def candidates(
 
 
 def attempts(
-    options: list[Candidate], shrinkages: list[float], samples: Samples, rows: np.ndarray, seed: int
+    options: list[Candidate], config: Config, samples: Samples, rows: np.ndarray
 ) -> list[Attempt]:
     """Each option at each shrinkage, cross-validated over the identities in `rows`."""
     pool, tried = replace(samples[rows], splits=None), []
-    folds = deal(pool, _INNER_FOLDS, seed)
+    folds = deal(pool, _INNER_FOLDS, config.seed)
+    shrinkages = [config.shrinkage] if config.shrinkage else _SHRINKAGES
     for option in options:
         scores: dict[float, list[Scores]] = {shrinkage: [] for shrinkage in shrinkages}
         features = option.features[rows]
         for held in folds:
             rest, trial = np.delete(np.arange(len(pool)), held), Trial.of(pool[held])
-            # Too few identities to hold any out: there is no evidence, and so no whitening.
+            # With too few identities to hold any out, there is no evidence, and so no whitening.
             whitener = Whitener.of(features[rest], pool[rest].codes) if len(rest) else None
             for shrinkage in shrinkages:
-                vectors = whitener(features[held], shrinkage) if whitener else features[held]
+                vectors = features[held]
+                if whitener:
+                    white = whitener(features, shrinkage)
+                    vectors = shortened(white[held], white[rest], config.dim)
                 scores[shrinkage].append(trial.scores(vectors.numpy()))
         tried += [Attempt(option, s, Scores.pooled(each)) for s, each in scores.items()]
     return tried

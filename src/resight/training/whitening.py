@@ -30,11 +30,7 @@ class Whitener:
             0, labels, features
         )
         gaps = features - (sums / labels.bincount()[:, None])[labels]
-        few = len(gaps) < gaps.shape[1]  # the two products have the same spectrum
-        values, axes = torch.linalg.eigh(gaps @ gaps.T if few else gaps.T @ gaps)
-        real = values > 1e-5 * values[-1]
-        values, axes = values[real], axes[:, real]
-        axes = gaps.T @ axes / values.sqrt() if few else axes
+        values, axes = _spectrum(gaps)
         return cls(features.mean(0), axes, values * (gaps.shape[1] / values.sum()))
 
     def __call__(self, features: Tensor, shrinkage: float) -> Tensor:
@@ -48,14 +44,26 @@ class Whitener:
         return rows + (rows @ self.axes * (gains - 1)) @ self.axes.T
 
 
+def shortened(rows: Tensor, white: Tensor, dim: int | None) -> Tensor:
+    """Along the `dim` directions in which `white` varies most. Zeros make up any shortfall."""
+    if dim and dim < rows.shape[1]:
+        rows = rows @ _spectrum(white)[1][:, -dim:]
+    return pad(rows, (0, dim - rows.shape[1])) if dim else rows
+
+
 @torch.no_grad()
 def install(network: Network, features: Tensor, codes: np.ndarray, shrinkage: float) -> None:
-    """Set the head. A shorter one keeps the directions that vary most; a longer adds zeros."""
-    whitener, width = Whitener.of(features, codes), features.shape[1]
-    weight = whitener.linear(torch.eye(width), shrinkage)
-    if network.dim < width:
-        white = whitener(features, shrinkage)
-        weight = torch.linalg.eigh(white.T @ white).eigenvectors[:, -network.dim :].T @ weight
-    weight = pad(weight, (0, 0, 0, network.dim - len(weight)))
-    network.project.load_state_dict({"weight": weight})
-    network.neck.get_buffer("running_mean").copy_(weight @ whitener.offset(shrinkage))
+    whitener = Whitener.of(features, codes)
+    matrix = whitener.linear(torch.eye(features.shape[1]), shrinkage)
+    matrix = shortened(matrix, whitener(features, shrinkage), network.dim)
+    network.project.load_state_dict({"weight": matrix.T})
+    network.neck.get_buffer("running_mean").copy_(whitener.offset(shrinkage) @ matrix)
+
+
+def _spectrum(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues of rowsᵀ rows that are not 0, rising, and their vectors as columns."""
+    few = len(rows) < rows.shape[1]  # the two products have the same ones
+    values, axes = torch.linalg.eigh(rows @ rows.T if few else rows.T @ rows)
+    real = values > 1e-5 * values[-1]
+    values, axes = values[real], axes[:, real]
+    return values, rows.T @ axes / values.sqrt() if few else axes

@@ -55,7 +55,7 @@ class Frozen:
             emit(Note(f"Tried {option}: mAP {min(maps):.1f} to {max(maps):.1f}, by shrinkage."))
         self._choice = self._best(tried)
         architecture = self._architecture(self._choice.candidate)
-        chosen = architecture.settings() | {"shrinkage": self._choice.shrinkage, "neck": None}
+        chosen = architecture.settings() | {"shrinkage": self._choice.shrinkage}
         self.config = layered(config.model_dump(), chosen)
         if len(tried) > 1:
             choice = f"{self._choice.candidate}, shrinkage={self._choice.shrinkage}"
@@ -70,10 +70,9 @@ class Frozen:
         return Models(self._fitted(self._samples, self._choice, started), others, refitted)
 
     def _attempts(self, samples: Samples) -> list[probe.Attempt]:
-        shrinkages = [self._asked.shrinkage] if self._asked.shrinkage else list(probe.SHRINKAGES)
         rows = samples.rows_in(TRAIN, VALIDATION)
         Trial.of(replace(samples[rows], splits=None)).check("training identities")
-        return probe.attempts(self._options, shrinkages, samples, rows, self._asked.seed)
+        return probe.attempts(self._options, self._asked, samples, rows)
 
     def _best(self, tried: list[probe.Attempt]) -> probe.Attempt:
         return tried[self._team.by_leader(lambda: int(np.argmax([t.scores.map for t in tried])))]

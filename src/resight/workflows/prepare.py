@@ -14,7 +14,7 @@ from resight.data.protocol import Trial
 from resight.data.reader import read
 from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION, Samples
 from resight.data.split import other_folds, split
-from resight.errors import InputError
+from resight.errors import InputError, some_of
 from resight.events import Listener, Note, to_all
 from resight.models.model import pick_device
 from resight.runs import Run
@@ -104,6 +104,8 @@ def _describe_split(samples: Samples, emit: Listener) -> list[str]:
     for name, part in parts.items():
         if len(part):
             emit(Note(f"{name.capitalize()}: {part.describe()}."))
+    if not protocol.matchable(parts[TRAIN]).any():
+        emit(Note("No identity left for training has a match, so it can learn little.", True))
     seen = protocol.seen_caveat(test, samples[samples.rows_in(TRAIN, VALIDATION)], emit)
     return seen + Trial.of(test).caveats(emit)
 
@@ -111,6 +113,9 @@ def _describe_split(samples: Samples, emit: Listener) -> list[str]:
 def _announce(plan: Plan, asked: Config, emit: Listener) -> None:
     for reason, settings in plan.reasons.items():
         emit(Note(f"Chose {'; '.join(f'{k}={v}' for k, v in settings.items())}: {reason}."))
+    for_images = ["size", "warp", "crop", "mirror", "color_jitter", "erasing"]
+    if not plan.profile.size and (idle := [name for name in for_images if getattr(asked, name)]):
+        emit(Note(f"These settings do nothing to vectors: {some_of(idle, 6)}.", warning=True))
     can_mirror = plan.config.fit == "descent" and plan.profile.size and not plan.profile.strokes
     if can_mirror and "mirror" not in asked.model_fields_set:
         emit(Note("Chose mirror=False: flanks differ. For people or vehicles, give --mirror."))

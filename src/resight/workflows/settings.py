@@ -1,4 +1,4 @@
-"""What a training is asked for: its recipe, file and flags, and any run that it builds on."""
+"""What a training is asked for: its file and flags, and any run that it builds on."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from resight import losses, runs
-from resight.config import Config, layered, over_its_recipe, read_settings
+from resight.config import Config, layered, read_settings
 from resight.errors import InputError, some_of
 from resight.models.backbones import IN_PYTHON, OwnBackbone, is_own
 from resight.models.model import read_architecture
@@ -29,7 +29,7 @@ def asked_for(file: str | os.PathLike[str] | None, settings: dict[str, Any]) -> 
         for name in ("weights", "start_from")
         if isinstance(settings.get(name), os.PathLike)
     }
-    return over_its_recipe(layered(from_file, settings | named | paths))
+    return layered(from_file, settings | named | paths)
 
 
 def own_backbone(given: OwnBackbone | None) -> OwnBackbone | None:
@@ -51,7 +51,8 @@ def with_earlier_model(asked: Config, out: Path) -> Config:
 
 def as_before(run: Run, asked: Config) -> Config:
     if not run.has(runs.CHECKPOINT):
-        raise InputError(f"{run.path} has no checkpoint to resume from. Start a new run.")
+        advice = "It has finished" if run.has(runs.REPORT) else "Start a new run"
+        raise InputError(f"{run.path} has no checkpoint to resume from. {advice}.")
     before = Run.open(run).config
     if changes := _changes(asked, before.model_dump(exclude=_OF_THE_MACHINE)):
         raise InputError(f"A resumed run keeps its settings, so drop these: {changes}.")

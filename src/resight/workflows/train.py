@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from resight import runs
+from resight.config import over_its_recipe
 from resight.data.samples import Samples
 from resight.errors import InputError
 from resight.events import Event, Listener, Note, Working, log_notes, to_all
@@ -70,7 +71,7 @@ def train(
         stack.enter_context(on_signals(stop_at_once))
         stack.enter_context(torch.random.fork_rng(devices=[]))
         team.by_leader(lambda: stack.enter_context(run.claimed(again=resume or overwrite)))
-        asked = asking.with_earlier_model(asked, run.path)
+        asked = over_its_recipe(asking.with_earlier_model(asked, run.path))
         if resume:
             asked = team.by_leader(lambda: asking.as_before(run, asked))
         asked = asking.checked_loss(asked, own_loss)
