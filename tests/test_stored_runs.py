@@ -1,12 +1,15 @@
 """Run folders as each released format wrote them. Never regenerate these: add a new format's."""
 
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import resight
+from resight.models.architecture import Architecture
+from resight.models.network import Network
 from resight.report.page import write_report
 
 
@@ -35,3 +38,10 @@ def test_a_stored_config_replays_as_it_was_written(stored):
 def test_a_run_that_was_cut_short_resumes(stored):
     run = resight.train(stored / "vectors.npz", stored / "vectors-cut-short", resume=True)
     assert [r["epoch"] for r in run.log if r["event"] == "validated"] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("backbone", "checksum"), [("medium", 1811801534), ("lean", 690622707)])
+def test_our_backbones_keep_the_layouts_that_runs_hold(backbone, checksum):
+    """A new design needs a new name."""
+    state = Network(Architecture(backbone, (32, 32))).state_dict()
+    assert zlib.crc32(str({key: list(t.shape) for key, t in state.items()}).encode()) == checksum

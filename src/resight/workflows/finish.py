@@ -29,7 +29,8 @@ def finish(run: Run, prepared: Prepared, models: Models, team: Team, emit: Liste
     emit(Working("Scoring the test identities"))
     rows = np.arange(len(prepared.samples))
     embeddings = {runs.EMBEDDINGS_BY[name]: each.embed(rows) for name, each in kept.items()}
-    metrics = _metrics(prepared, models, next(iter(embeddings.values())).__getitem__)
+    scored = embeddings.get(runs.HELD_OUT_EMBEDDINGS, embeddings[runs.EMBEDDINGS])
+    metrics = _metrics(prepared, models, lambda rows: scored[rows])
     emit(Working("Writing the report"))
     team.by_leader(lambda: _write(run, prepared, embeddings, metrics))
 

@@ -1,7 +1,7 @@
 """Everything before the first step: read the data, choose the settings, decode, split and check."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -48,18 +48,13 @@ def prepare(
     hardware = team.by_leader(lambda: examine(device, team.size, timed=not asked.epochs))
     found = read(data, asked, emit)
     plan = make_plan(asked, profile(found), hardware)
-    samples, inputs = _decoded(found, plan.config, spill, emit)
+    samples, inputs, caveats = _decoded_and_split(found, plan.config, spill, emit)
     _require_same_data(samples, team)
-    protocol.report_copies(samples, emit)
-    samples, caveats = protocol.settle_bursts(samples, 2 * protocol.FEWEST, emit)
-    samples = split(samples, plan.config)
     if leaves_fit_open(asked, plan.profile) and (
         better := better_plan(asked, plan, samples, inputs, team, emit)
     ):
-        plan, (again, inputs) = better, _decoded(samples, better.config, spill, to_all())
-        if len(again) < len(samples):
-            raise InputError(f"Images in {samples.source} changed while they were being read.")
-        samples = replace(samples, fingerprints=again.fingerprints, sketches=again.sketches)
+        plan = better  # all again at its size, exactly as a replay or a resume will do it
+        samples, inputs, caveats = _decoded_and_split(found, plan.config, spill, to_all())
     folds = _folds(samples, plan, asked)
     caveats += _describe_split(samples, emit)
     if asked.start_from and protocol.SEEN not in caveats:
@@ -72,11 +67,14 @@ def prepare(
     return Prepared(plan.config, samples, folds, inputs, caveats)
 
 
-def _decoded(
+def _decoded_and_split(
     samples: Samples, config: Config, spill: Path | None, emit: Listener
-) -> tuple[Samples, np.ndarray]:
+) -> tuple[Samples, np.ndarray, list[str]]:
     size = pixels(config.size) if config.size and samples.vectors is None else None
-    return cache(samples, size, config, spill, emit)
+    samples, inputs = cache(samples, size, config, spill, emit)
+    protocol.report_copies(samples, emit)
+    samples, caveats = protocol.settle_bursts(samples, 2 * protocol.FEWEST, emit)
+    return split(samples, config), inputs, caveats
 
 
 def _folds(samples: Samples, plan: Plan, asked: Config) -> list[Samples]:

@@ -101,7 +101,8 @@ def train(
             finish(run, prepared, method.fit(prepared.folds, started, run, emit), team, emit)
         except KeyboardInterrupt:
             if run.has(runs.CHECKPOINT):
-                listener(Note(f"Stopped. To carry on, repeat with --out {run.path} --resume."))
+                again = f"To carry on, repeat with --out {run.path} --resume."
+                listener(Note(f"Stopped, with the best model so far saved. {again}"))
             raise
     return run
 
