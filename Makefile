@@ -20,6 +20,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.losses
 	$(BIN)/python -m benchmarks.evaluation
+	$(BIN)/python -m benchmarks.embedding
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
