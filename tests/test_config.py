@@ -1,7 +1,8 @@
 import pytest
 
 from resight import InputError
-from resight.config import layered, read_settings
+from resight.config import layered
+from resight.config_files import read_settings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

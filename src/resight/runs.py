@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from resight.config import Config, layered, read_settings
+from resight.config import Config, layered
+from resight.config_files import read_settings
 from resight.data.samples import Samples, column
 from resight.errors import InputError
 from resight.events import Event, Working

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from resight import InputError, losses
-from resight.config import RECIPES, Config, layered, over_its_recipe, pixels, seconds
+from resight.config import Config, layered, pixels, seconds
+from resight.config_files import RECIPES, over_its_recipe
 from resight.data.profile import Profile
 from resight.training.defaults import choose_batch, leaves_fit_open, make_plan
 from resight.training.hardware import Hardware, examine

@@ -9,7 +9,7 @@ from torch import nn
 
 import resight
 from resight import InputError
-from resight.config import RECIPES
+from resight.config_files import RECIPES
 from resight.data.samples import VALIDATION
 from tests.pictures import write_identities
 

@@ -50,16 +50,17 @@ def show_run(run: "Run", as_json: bool) -> None:
     metrics = run.metrics
     if as_json:
         return _show_json({"run": str(run.path), "report": str(run.report), **metrics})
-    tables = {printable(f"Test scores on {run.samples.source.name}"): metrics}
+    samples, config = run.samples, run.config
+    before = "Earlier run" if config.start_from else "Untrained"
+    tables = {printable(f"Test scores on {samples.source.name}"): metrics}
     if folds := metrics.get("cross_validation"):
         tables[f"Cross-validated over {folds['folds']} folds, each with its own gallery"] = folds
     for title, scores in tables.items():
-        before = "Earlier run" if run.config.start_from else "Untrained"
         columns = {"Trained": scores["test"], before: scores["untrained"]}
         _show_scores(title, columns, metrics["caveats"], _RATES)
     if run.is_refitted:
         console().print("The delivered model was then fitted again, on every identity.")
-    elif run.samples.identities < _WORTH_A_REFIT and not run.config.refit:
+    elif samples.identities < _WORTH_A_REFIT and not config.refit:
         console().print("To deliver a model that has learnt from every identity, add --refit.")
     return console().print(printable(f"Run: {run.path}\nReport: {run.report}"))
 

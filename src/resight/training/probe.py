@@ -1,6 +1,6 @@
 """Trying untrained backbones on the data, to choose among them by what they do there."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +70,7 @@ def attempts(
     options: list[Candidate], config: Config, samples: Samples, rows: np.ndarray
 ) -> list[Attempt]:
     """Each option at each shrinkage, cross-validated over the identities in `rows`."""
-    pool, tried = replace(samples[rows], splits=None), []
+    pool, tried = samples[rows], []
     folds = deal(pool, _INNER_FOLDS, config.seed)
     shrinkages = [config.shrinkage] if config.shrinkage else _SHRINKAGES
     for option in options:

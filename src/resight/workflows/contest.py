@@ -1,7 +1,5 @@
 """Fine-tune, or keep a backbone frozen? What untrained backbones make of the photos decides."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from resight.config import Config, layered
@@ -71,7 +69,7 @@ def _untrained_map(
 ) -> float:
     poolings = [(config.pool or "own", config.stripes or 1)]
     (option,) = probe.candidates(config, poolings, inputs, rows, team, emit)
-    trial = Trial.of(replace(samples[rows], splits=None))
+    trial = Trial.of(samples[rows])
     score = team.by_leader(lambda: trial.scores(option.features.numpy()).map)
     emit(Note(f"Untrained, {option} scores mAP {100 * score:.1f} outside the test split."))
     return score

@@ -71,7 +71,7 @@ class Frozen:
 
     def _attempts(self, samples: Samples) -> list[probe.Attempt]:
         rows = samples.rows_in(TRAIN, VALIDATION)
-        Trial.of(replace(samples[rows], splits=None)).check("training identities")
+        Trial.of(samples[rows]).check("training identities")
         return probe.attempts(self._options, self._asked, samples, rows)
 
     def _best(self, tried: list[probe.Attempt]) -> probe.Attempt:

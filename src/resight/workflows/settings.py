@@ -7,7 +7,8 @@ from typing import Any
 from torch import nn
 
 from resight import losses, runs
-from resight.config import Config, layered, read_settings
+from resight.config import Config, layered
+from resight.config_files import read_settings
 from resight.errors import InputError, some_of
 from resight.models.backbones import IN_PYTHON, OwnBackbone, is_own
 from resight.models.model import read_architecture

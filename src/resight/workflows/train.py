@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from resight import runs
-from resight.config import over_its_recipe
+from resight.config_files import over_its_recipe
 from resight.data.samples import Samples
 from resight.errors import InputError
 from resight.events import Event, Listener, Note, Working, log_notes, to_all
