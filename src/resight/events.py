@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from resight.findings import Finding
+
 
 @dataclass(frozen=True)
 class Note:
@@ -44,15 +46,27 @@ class Validated:
     best: bool
 
 
-Event = Note | Working | Stepped | Validated
+@dataclass(frozen=True)
+class Looked:
+    """Gradient norms, by loss term and by part of the network."""
+
+    step: int
+    epoch: float
+    terms: dict[str, float]
+    layers: dict[str, float]
+
+
+Event = Note | Working | Stepped | Validated | Looked | Finding
 Listener = Callable[[Event], None]
 
 
 def log_notes(event: Event) -> None:
-    """The listener for Python callers: notes go to the "resight" logger."""
+    """The listener for Python callers: notes and findings go to the "resight" logger."""
     if isinstance(event, Note):
         level = logging.WARNING if event.warning else logging.INFO
         logging.getLogger("resight").log(level, "%s", event.text)
+    elif isinstance(event, Finding):
+        logging.getLogger("resight").warning("%s", event)
 
 
 def to_all(*listeners: Listener) -> Listener:

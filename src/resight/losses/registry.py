@@ -1,7 +1,5 @@
 """Losses by name, and sums of them from one line of text."""
 
-import ast
-import re
 from numbers import Integral, Real
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -23,6 +21,7 @@ from resight.losses.contrastive import (
 )
 from resight.losses.proxy import ProxyAnchorLoss, ProxyNCALoss, SoftTripleLoss
 from resight.losses.softmax import ArcFaceLoss, CosFaceLoss, NormSoftmaxLoss, SoftmaxLoss
+from resight.losses.text import Written, plain_name, read_terms
 from resight.losses.triplet import TripletLoss
 from resight.losses.weighted import Term, WeightedSum, name_of
 from resight.losses.wrappers import MemoryBank
@@ -83,17 +82,11 @@ def parse(text: str, num_classes: int, dim: int) -> WeightedSum:
     >>> loss.weights
     {'softmax': 1.0, 'triplet': 1.0, 'center': 0.0005}
     """
-    try:
-        # A hyphen inside a name would read as a minus.
-        tree = ast.parse(re.sub("(?<=[a-zA-Z])-(?=[a-zA-Z])", "_", text.strip()), mode="eval")
-        return WeightedSum(_term(tree.body, num_classes, dim))
-    except SyntaxError:
-        example = "arcface(margin=0.3) + 0.5 * triplet(mining=semihard)"
-        raise InputError(f"Cannot read the loss {text!r}. Write it like: {example}") from None
+    return WeightedSum(*(_weighted(term, num_classes, dim) for term in read_terms(text)))
 
 
 def _kind(name: str) -> type[Loss]:
-    plain = re.sub("[-_ ]|loss$", "", name.lower())
+    plain = plain_name(name)
     require_one_of("loss", plain, LOSSES)
     return LOSSES[plain]
 
@@ -106,20 +99,11 @@ def _fits(value: Any, hint: Any) -> bool:
     return isinstance(value, {float: Real, int: Integral}.get(hint, hint))
 
 
-def _term(node: ast.expr, num_classes: int, dim: int) -> Term:
-    match node:
-        case ast.BinOp(left, ast.Add(), right):
-            return Term(WeightedSum(*(_term(side, num_classes, dim) for side in (left, right))))
-        case ast.BinOp(ast.Constant() | ast.List() as weight, ast.Mult(), loss) | ast.BinOp(
-            loss, ast.Mult(), weight
-        ):
-            return Term(WeightedSum(_term(loss, num_classes, dim)), _value(weight))
-        case ast.Name(name):
-            return _named(name, {}, num_classes, dim)
-        case ast.Call(ast.Name(name), [], keywords):
-            options = {str(keyword.arg): _value(keyword.value) for keyword in keywords}
-            return _named(name, options, num_classes, dim)
-    raise SyntaxError
+def _weighted(written: Written, num_classes: int, dim: int) -> Term:
+    term = _named(written.name, written.options, num_classes, dim)
+    for factor in reversed(written.factors):
+        term = Term(WeightedSum(term), factor)
+    return term
 
 
 def _named(name: str, options: dict[str, Any], num_classes: int, dim: int) -> Term:
@@ -133,14 +117,3 @@ def _named(name: str, options: dict[str, Any], num_classes: int, dim: int) -> Te
         )
     loss: nn.Module = create(name, num_classes, dim, **options)
     return Term(MemoryBank(loss, memory, warmup) if memory else loss, reads=reads)
-
-
-def _value(node: ast.expr) -> Any:
-    match node:
-        case ast.Name(word) | ast.Constant(str(word)):
-            named = {"true": True, "false": False, "none": None}
-            return named.get(word.lower(), word.replace("_", "-"))
-    try:
-        return ast.literal_eval(node)
-    except ValueError:
-        raise SyntaxError from None

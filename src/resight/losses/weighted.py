@@ -45,6 +45,8 @@ class WeightedSum(Summable):
         self.schedules: dict[str, list[list[float]]] = {}  # of each term: factors to multiply
         self.reads: dict[str, Reads] = {}
         self.values: Stats = {}  # each term's unweighted value on the last batch
+        self.measures_gradients = False  # if set, a backward pass fills `gradient_norms`
+        self.gradient_norms: Stats = {}  # of each weighted term, at its input scaled to length 1
         self._progress: float | None = None
         for term in terms:
             for loss, schedules, reads in _flattened(
@@ -88,12 +90,21 @@ class WeightedSum(Summable):
         }
         weighted = []
         for name, weight in self.weights.items():
-            value = self.losses[name](inputs[self.reads[name]], labels)
+            value = self.losses[name](self._tapped(name, inputs[self.reads[name]]), labels)
             if not isinstance(value, Tensor) or value.ndim:
                 raise InputError(f"The loss {name!r} must return one scalar tensor.")
             self.values[name] = value.detach()
             weighted.append(value * weight)
         return sum(weighted[1:], start=weighted[0])
+
+    def _tapped(self, name: str, rows: Tensor) -> Tensor:
+        if not (self.measures_gradients and rows.requires_grad):
+            return rows
+        own, length = rows.view_as(rows), rows.detach().float().norm(dim=-1).mean()
+        own.register_hook(
+            lambda grad: self.gradient_norms.update({name: grad.float().norm() * length})
+        )
+        return own
 
     def _now(self, schedule: list[float]) -> float:
         if len(schedule) == 1:
@@ -105,14 +116,16 @@ class WeightedSum(Summable):
         return schedule[min(int(self._progress * len(schedule)), len(schedule) - 1)]
 
     def _free_name(self, loss: nn.Module) -> str:
-        while isinstance(loss, Wrapper):
-            loss = loss.loss
-        stem = name = name_of(type(loss))
+        stem = name = name_of(type(unwrapped(loss)))
         copies = 1
         while hasattr(self.losses, name):
             copies += 1
             name = f"{stem}_{copies}"
         return name
+
+
+def unwrapped(loss: nn.Module) -> nn.Module:
+    return unwrapped(loss.loss) if isinstance(loss, Wrapper) else loss
 
 
 def name_of(kind: type[nn.Module]) -> str:

@@ -1,0 +1,83 @@
+"""Faults of whole identities: one individual under two names, and two under one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from resight.diagnosis.centres import Centres, squares
+from resight.labels import Groups
+
+_ALIKE, _APART = 0.2, 1.0  # as multiples of the usual gap between an identity and its nearest
+_FEWEST_IN_A_PART, _SMALLEST_PART = 3, 0.2
+_MOST_ROWS = 200
+
+
+class Twins(NamedTuple):
+    """gap: Between the two, where 1 is usual for an identity and its nearest, and 0 is none."""
+
+    first: Any
+    second: Any
+    gap: float
+
+
+class Mixture(NamedTuple):
+    """rows: Of the smaller part. gap: Between the parts, on the scale of `Twins`."""
+
+    name: Any
+    rows: list[int]
+    gap: float
+
+
+def twins(centres: Centres) -> list[Twins]:
+    """By code."""
+    others, gaps, usual = _nearest(centres)
+    # Two means of few samples may fall together by luck.
+    chance = centres.spreads * (1 / centres.sizes + 1 / centres.sizes[others])
+    close = np.flatnonzero((gaps < _ALIKE * usual) & (gaps < 1.5 * chance))
+    pairs = {(min(c, others[c]), max(c, others[c])): gaps[c] / usual for c in close.tolist()}
+    found = (Twins(int(a), int(b), max(0.0, float(gap))) for (a, b), gap in pairs.items())
+    return sorted(found, key=lambda pair: pair.gap)
+
+
+def mixtures(
+    x: np.ndarray, codes: np.ndarray, bursts: np.ndarray, names: np.ndarray
+) -> list[Mixture]:
+    centres = Centres.of(x, codes, np.ones(len(x)))
+    usual, spread, found = _nearest(centres)[2], np.median(centres.spreads), []
+    members = Groups.of(codes)
+    # Only a loose identity can hide two.
+    for code in np.flatnonzero(centres.spreads > spread + 0.08 * usual).tolist():
+        rows = members.rows(code)
+        side = _smaller_side(x[rows])
+        fewest = min(len(set(bursts[rows[part]])) for part in (side, ~side))
+        if fewest >= _FEWEST_IN_A_PART and side.mean() >= _SMALLEST_PART:
+            parts = Centres.of(x[rows], side.astype(int), np.ones(len(rows)))
+            gap = _gaps(parts, np.array([1, 0]))[0]
+            if gap > max(_APART * usual, 2 * parts.spreads.max()):
+                found.append(Mixture(names[code], rows[side].tolist(), float(gap / usual)))
+    return sorted(found, key=lambda mixture: -mixture.gap)
+
+
+def _nearest(centres: Centres) -> tuple[np.ndarray, np.ndarray, float]:
+    """Each identity's nearest, the gap to it, and the usual such gap."""
+    codes = np.arange(len(centres.means))
+    others, _ = centres.nearest_others(centres.means, codes, np.ones(len(codes)))
+    gaps = _gaps(centres, others)
+    return others, gaps, max(float(np.median(gaps)), 1e-6)
+
+
+def _gaps(centres: Centres, others: np.ndarray) -> np.ndarray:
+    """Squared distances between true centres: those of the means, less their sampling error."""
+    error = centres.spreads / centres.sizes
+    return squares(centres.means - centres.means[others]) - error - error[others]
+
+
+def _smaller_side(x: np.ndarray) -> np.ndarray:
+    """Two-means along the direction in which the rows vary most."""
+    centred = x - x.mean(0)
+    some = centred[:: len(x) // _MOST_ROWS + 1]
+    places = centred @ (np.linalg.eigh(some @ some.T)[1][:, -1] @ some)
+    rising, below = np.sort(places), np.arange(1, len(x))
+    between = rising.cumsum()[:-1] ** 2 / (below * (len(x) - below))
+    side = places > rising[between.argmax()]
+    return side if side.mean() <= 0.5 else ~side
