@@ -1,8 +1,10 @@
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 import resight
 from resight.data.synthetic import write_beetles
@@ -33,3 +35,11 @@ def omniglot(tmp_path_factory):
     with tarfile.open(archive) as packed:
         packed.extractall(folder, filter="data")
     return folder / "omniglot"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])

@@ -10,7 +10,7 @@ import pytest
 import resight
 from resight.models.architecture import Architecture
 from resight.models.network import Network
-from resight.report.page import write_report
+from resight.report.run_page import write_report
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("stored/format-*")), ids=lambda p: p.name)

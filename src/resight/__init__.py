@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from resight import losses as losses
+    from resight.diagnosis import Watch as Watch
     from resight.errors import InputError as InputError
     from resight.metrics import Scores as Scores
     from resight.metrics import evaluate as evaluate
@@ -12,10 +13,14 @@ if TYPE_CHECKING:
     from resight.runs import Run as Run
     from resight.runs import load as load
     from resight.sampling import PKSampler as PKSampler
+    from resight.workflows.audit import audit as audit
+    from resight.workflows.compare import compare as compare
     from resight.workflows.demo import demo as demo
     from resight.workflows.embed import embed as embed
     from resight.workflows.evaluate import evaluate_run as evaluate_run
+    from resight.workflows.report import rebuild_report as rebuild_report
     from resight.workflows.train import train as train
+    from resight.workflows.tune import tune as tune
 
 _HOMES = {
     "InputError": "errors",
@@ -23,19 +28,24 @@ _HOMES = {
     "PKSampler": "sampling",
     "Run": "runs",
     "Scores": "metrics",
+    "Watch": "diagnosis",
+    "audit": "workflows.audit",
+    "compare": "workflows.compare",
     "demo": "workflows.demo",
     "embed": "workflows.embed",
     "evaluate": "metrics",
     "evaluate_run": "workflows.evaluate",
     "load": "runs",
+    "rebuild_report": "workflows.report",
     "train": "workflows.train",
+    "tune": "workflows.tune",
 }
 __all__ = [*_HOMES, "losses"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "losses":
-        return import_module("resight.losses")
+    if name in ("diagnosis", "losses", "metrics"):
+        return import_module(f"resight.{name}")
     if name == "__version__":
         return import_module("importlib.metadata").version("resight")
     if name in _HOMES:

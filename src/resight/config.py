@@ -1,8 +1,9 @@
-"""Every setting, declared once for flags, files and Python."""
+"""The settings of reading and training, each declared once for flags, files and Python."""
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any, Literal, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -66,9 +67,16 @@ def _depth(value: int) -> int:
     return value
 
 
+def _absolute(path: Any) -> Any:
+    return str(Path(path).expanduser().absolute()) if isinstance(path, str | Path) else path
+
+
 def _size(value: Any) -> str:
     text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return "{}x{}".format(*pixels(text))
+
+
+Duration = Annotated[str, BeforeValidator(_duration)]
 
 
 class Reading(BaseModel):
@@ -84,56 +92,24 @@ class Reading(BaseModel):
     """Score only matches between different cameras, where the data names them."""
     bursts: bool = True
     """Treat near-duplicates, and photos taken within a minute, as one camera's view."""
+    exclude: Annotated[str, BeforeValidator(_absolute)] | None = None
+    """A table of samples to leave out, such as the suspects.csv that audit writes."""
 
 
-class _OnDevice(Reading):
+class OnDevice(Reading):
     device: str | None = None
     """A torch device, such as cpu or cuda:1. The default is the accelerator, if any."""
 
 
-class Embedding(_OnDevice):
-    """How a run's model is applied."""
-
-    flip: bool = False
-    """Average each image's embedding with its mirror image's."""
-
-
-class Scoring(Embedding):
-    """What is measured."""
-
-    metric: Literal["cosine", "euclidean"] = "cosine"
-    """How embeddings are compared."""
-    rerank: bool = False
-    """Use k-reciprocal re-ranking, and show it beside the plain scores."""
-    expand: int = Field(default=0, ge=0)
-    """Average each query with this many of its nearest items (query expansion)."""
-    verify: bool = False
-    """Add verification (AUC, EER, TAR at FAR) and open-set identification."""
-    far: list[Annotated[float, Field(ge=0, lt=1)]] | None = None
-    """A false-accept rate for --verify, such as 0.001. It can be repeated."""
-    knn: int | None = Field(default=None, ge=1)
-    """Add the accuracy of a vote among this many neighbours."""
-    one_shot: int | None = Field(default=None, ge=2)
-    """Add one-shot accuracy among this many identities."""
-    by: Literal["camera", "identity", "query"] | None = None
-    """Break the ranking scores down."""
-
-
-class Config(_OnDevice):
-    """Settings left out are chosen from the data, and written to the run's config.json."""
+class Training(OnDevice):
+    """What every command that trains takes. Settings left out are chosen from the data."""
 
     recipe: str | None = None
     """Named settings to start from: bag-of-tricks, strong, vit, arcface or vectors."""
-    time: Annotated[str, BeforeValidator(_duration)] | None = None
+    time: Duration | None = None
     """Budget from the command's start to the saved model, such as 90s, 5m or 1h30m."""
     epochs: int | None = Field(default=None, ge=1)
     """Budget in passes over the training data. On a CPU such a run repeats bit for bit."""
-    fit: Literal["descent", "whitening"] | None = None
-    """Train by gradient descent, or keep the backbone and compute a whitening head."""
-    shrinkage: float | None = Field(default=None, gt=0, le=1)
-    """For whitening: how little it trusts the data. At 1 it does not whiten."""
-    loss: str | None = None
-    """A loss or a sum of them, such as "arcface(margin=0.3) + 0.5 * triplet"."""
 
     backbone: str | None = None
     """Any timm model, lean, small, medium, mlp, or the module:function that builds your own."""
@@ -209,25 +185,40 @@ class Config(_OnDevice):
     """Share of the identities held out to choose the model, where DATA sets none aside."""
     test_share: float = Field(default=0.2, gt=0, le=0.5)
     """Share of the identities held out to score it, where DATA sets none aside."""
-    cross_validate: bool | None = None
-    """Hold out every identity in turn, training once for each test share."""
-    refit: bool = False
-    """After scoring, train again on every identity, and deliver that model."""
-    tensorboard: bool = False
-    """Also log to the run's tensorboard folder. Needs resight[tensorboard]."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the split, the starting weights, the batches and the augmentation."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> "Config":
-        if self.time and self.epochs:
-            raise ValueError("give time or epochs, not both")
+    def _consistent(self) -> Self:
         if self.mirror and self.turns:
             raise ValueError("a mirror image is the same identity (mirror) or a new one (turns)")
         if self.pool == "own" and (self.stripes or 1) > 1:
             raise ValueError("stripes need a pool other than own")
         if self.weights and self.start_from:
             raise ValueError("give weights or start_from, not both")
+        return self
+
+
+class Config(Training):
+    """Of one run. It is written to the run's config.json, with the automatic choices."""
+
+    fit: Literal["descent", "whitening"] | None = None
+    """Train by gradient descent, or keep the backbone and compute a whitening head."""
+    shrinkage: float | None = Field(default=None, gt=0, le=1)
+    """For whitening: how little it trusts the data. At 1 it does not whiten."""
+    loss: str | None = None
+    """A loss or a sum of them, such as "arcface(margin=0.3) + 0.5 * triplet"."""
+    cross_validate: bool | None = None
+    """Hold out every identity in turn, training once for each test share."""
+    refit: bool = False
+    """After scoring, train again on every identity, and deliver that model."""
+    tensorboard: bool = False
+    """Also log to the run's tensorboard folder. Needs resight[tensorboard]."""
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.time and self.epochs:
+            raise ValueError("give time or epochs, not both")
         return self
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 from numbers import Integral
 
 
@@ -46,3 +47,8 @@ def counted(number: int, noun: str) -> str:
     """
     plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def require_extra(what: str, extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise InputError(f"{what} needs an extra: pip install 'resight[{extra}]'.")

@@ -37,3 +37,8 @@ def intact(path: Path) -> Iterator[Path]:
         raise InputError(
             f"Cannot read {path} ({reason}). If it is damaged, copy it again."
         ) from error
+
+
+def read_json(path: Path) -> Any:
+    with intact(path):
+        return json.loads(path.read_bytes())

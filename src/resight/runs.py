@@ -2,26 +2,24 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from resight.config import Config, layered
 from resight.config_files import read_settings
 from resight.data.samples import Samples, column
 from resight.errors import InputError
 from resight.events import Event, Working
-from resight.files import intact, replacing, write_json
+from resight.files import intact, read_json, replacing, write_json
+from resight.folders import claimed
 from resight.models.backbones import OwnBackbone
 from resight.models.model import Model
 
-FORMAT = 2
+FORMAT = 3
 
 MANIFEST = "resight.json"
 CONFIG = "config.json"
@@ -33,6 +31,7 @@ METRICS = "metrics.json"
 EMBEDDINGS = "embeddings.npy"
 THUMBNAILS = "thumbnails.npz"
 REPORT = "report.html"
+TSNE = "tsne.png"
 HELD_OUT_MODEL = "held-out.safetensors"
 HELD_OUT_EMBEDDINGS = "held-out.npy"
 TENSORBOARD = "tensorboard"
@@ -40,7 +39,8 @@ EMBEDDINGS_BY = {MODEL: EMBEDDINGS, HELD_OUT_MODEL: HELD_OUT_EMBEDDINGS}
 _FURTHER_CHECKPOINTS = "checkpoint-[0-9]*.pt"
 _FILES = [
     *(MANIFEST, CONFIG, SAMPLES, MODEL, HELD_OUT_MODEL, CHECKPOINT, _FURTHER_CHECKPOINTS, LOG),
-    *(f"{TENSORBOARD}/events.out.tfevents.*", *EMBEDDINGS_BY.values(), THUMBNAILS, REPORT, METRICS),
+    *(f"{TENSORBOARD}/events.out.tfevents.*", *EMBEDDINGS_BY.values(), THUMBNAILS),
+    *(TSNE, REPORT, METRICS),
 ]
 # What format 1 did, in the settings that it did not have.
 _BEFORE_FORMAT_2 = {
@@ -58,7 +58,6 @@ _BEFORE_FORMAT_2 = {
     "cross_validate": False,
 }
 _REPLACED = "replaced"
-_LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -143,29 +142,9 @@ class Run:
             run = Run(Path(run.config.start_from or run.path))
         return line
 
-    def is_occupied(self) -> bool:
-        return self.path.exists() and any(entry.name != _LOCK for entry in self.path.iterdir())
-
-    @contextmanager
-    def claimed(self, again: bool) -> Iterator[None]:
-        """Hold the folder against other runs. It must be empty or, if `again`, may hold a run."""
-        self._require_free(again)
-        is_new, lock = not self.path.exists(), FileLock(self.path / _LOCK, timeout=0)
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"Another run is writing to {self.path}. Give another --out."
-            ) from None
-        try:
-            self._require_free(again)  # another run may have come and gone since
-            yield
-        finally:
-            lock.release()
-            if is_new and not self.is_occupied():
-                (self.path / _LOCK).unlink(missing_ok=True)
-                self.path.rmdir()
+    def claimed(self, again: bool) -> AbstractContextManager[None]:
+        refusal = "holds a run. Give --resume, --overwrite or another --out."
+        return claimed(self.path, MANIFEST, None if again else refusal)
 
     def start(self, config: Config, samples: Samples, events: list[Event]) -> None:
         """A finished run that is here already is set aside, until `conclude`."""
@@ -210,14 +189,6 @@ class Run:
                 line + b"\n" for line in whole if json.loads(line).get("step", 0) <= step
             )
 
-    def _require_free(self, again: bool) -> None:
-        if self.has(MANIFEST) and not again:
-            raise InputError(
-                f"{self.path} holds a run. Give --resume, --overwrite or another --out."
-            )
-        if self.is_occupied() and not self.has(MANIFEST):
-            raise InputError(f"{self.path} is not empty, and is no run. Give another --out.")
-
     def _files(self) -> list[Path]:
         return [file for pattern in _FILES for file in self.path.glob(pattern)]
 
@@ -232,8 +203,7 @@ class Run:
             return np.load(path)
 
     def _json(self, name: str) -> Any:
-        with intact(self.file(name)) as path:
-            return json.loads(path.read_bytes())
+        return read_json(self.file(name))
 
 
 def load(
@@ -247,9 +217,3 @@ def upgraded(settings: dict[str, Any]) -> dict[str, Any]:
     """Format 1's config.json is known by its keys, since people copy it out of the run."""
     is_resolved = {"identity_depth", "validate_every", "weights", "device"} <= settings.keys()
     return _BEFORE_FORMAT_2 | settings if is_resolved and "fit" not in settings else settings
-
-
-def free_path(name: str) -> Path:
-    """runs/NAME, or the first of runs/NAME-2, runs/NAME-3 and so on that is not taken."""
-    candidates = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
-    return next(path for path in candidates if not path.exists())

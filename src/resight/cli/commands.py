@@ -8,10 +8,11 @@ from pydantic import ValidationError
 
 import resight
 from resight import cli
-from resight.cli import output
+from resight.cli import output, verdicts
 from resight.cli.progress import listening
-from resight.config import Config, Embedding, Reading, Scoring, explain
+from resight.config import Config, Reading, explain
 from resight.errors import InputError
+from resight.options import Auditing, Comparing, Embedding, Scoring, Tuning
 
 app = App(
     name="resight",
@@ -132,6 +133,120 @@ def embed(
             **_given(options),
         )
     output.show_embedded(out, len(embedded.vectors), embedded.vectors.shape[1], json)
+
+
+@app.command(sort_key=4)
+def compare(
+    data: Path,
+    /,
+    *,
+    other: Path | None = None,
+    out: Path | None = None,
+    config: Path | None = None,
+    resume: Switch = False,
+    overwrite: Switch = False,
+    json: Json = False,
+    settings: Annotated[
+        Comparing | None, Parameter(name="*", group="Settings", negative_iterable="")
+    ] = None,
+) -> None:
+    """Find which loss suits this data, and whether the difference is more than noise.
+
+    Args:
+        data: As for train.
+        other: A second data set, on which every model is scored too.
+        out: The folder to write. The default is a new one under runs/.
+        config: A TOML or JSON file of train's settings. Flags win over it.
+        resume: Carry on in --out. Further losses and seeds may be added.
+        overwrite: Replace the comparison in --out.
+    """
+    with listening() as listener:
+        result = resight.compare(
+            data,
+            out,
+            other=other,
+            config=config,
+            resume=resume,
+            overwrite=overwrite,
+            on_event=listener,
+            **_given(settings),
+        )
+    verdicts.show_comparison(result, json)
+
+
+@app.command(sort_key=5)
+def tune(
+    data: Path,
+    /,
+    *,
+    out: Path | None = None,
+    config: Path | None = None,
+    overwrite: Switch = False,
+    json: Json = False,
+    settings: Annotated[Tuning | None, Parameter(name="*", group="Settings")] = None,
+) -> None:
+    """Search for margins, scales, weights, the learning rate and the embedding's length.
+
+    Args:
+        data: As for train.
+        out: The folder to write. The default is a new one under runs/.
+        config: A TOML or JSON file of train's settings, to start from.
+        overwrite: Replace the search in --out.
+    """
+    with listening() as listener:
+        result = resight.tune(
+            data,
+            out,
+            config=config,
+            overwrite=overwrite,
+            on_event=listener,
+            started=cli.STARTED,
+            **_given(settings),
+        )
+    verdicts.show_tuned(result, json)
+
+
+@app.command(sort_key=6)
+def audit(
+    data: Path,
+    /,
+    *,
+    model: Path | None = None,
+    out: Path | None = None,
+    overwrite: Switch = False,
+    json: Json = False,
+    options: Annotated[Auditing | None, Parameter(name="*", group="Options")] = None,
+) -> None:
+    """Find wrong labels, duplicates and leaks. The data is only read.
+
+    Args:
+        data: As for train.
+        model: A run whose model is to judge, unless it was trained on these identities.
+        out: The folder to write. The default is a new one under runs/.
+        overwrite: Replace the audit in --out, and any edits to its table.
+    """
+    with listening() as listener:
+        result = resight.audit(
+            data,
+            out,
+            model=model,
+            overwrite=overwrite,
+            on_event=listener,
+            started=cli.STARTED,
+            **_given(options),
+        )
+    verdicts.show_audit(result, json)
+
+
+@app.command(sort_key=7)
+def report(run: Path, /, *, json: Json = False) -> None:
+    """Build a run's report again, from its folder alone.
+
+    Args:
+        run: A run folder.
+    """
+    page = resight.rebuild_report(run)
+    output.show_json({"report": str(page)}) if json else output.say(f"Report: {page}")
 
 
 def run(arguments: list[str]) -> int:

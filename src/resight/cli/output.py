@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from resight.config import Scoring
+from resight.options import Scoring
 
 if TYPE_CHECKING:
     from resight.runs import Run
@@ -40,6 +40,10 @@ def printable(text: str) -> str:
     return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
+def say(text: str, style: str | None = None) -> None:
+    console().print(printable(text), style=style)
+
+
 def show_error(message: str) -> None:
     console(stderr=True).print(f"Error: {printable(message)}", style="red")
 
@@ -49,7 +53,7 @@ def show_run(run: "Run", as_json: bool) -> None:
         return None
     metrics = run.metrics
     if as_json:
-        return _show_json({"run": str(run.path), "report": str(run.report), **metrics})
+        return show_json({"run": str(run.path), "report": str(run.report), **metrics})
     samples, config = run.samples, run.config
     before = "Earlier run" if config.start_from else "Untrained"
     tables = {printable(f"Test scores on {samples.source.name}"): metrics}
@@ -58,18 +62,20 @@ def show_run(run: "Run", as_json: bool) -> None:
     for title, scores in tables.items():
         columns = {"Trained": scores["test"], before: scores["untrained"]}
         _show_scores(title, columns, metrics["caveats"], _RATES)
+    for finding in metrics["findings"]:
+        say(f"Finding: {finding['verdict']} {finding['fix']}", style="yellow")
     if run.is_refitted:
         console().print("The delivered model was then fitted again, on every identity.")
     elif samples.identities < _WORTH_A_REFIT and not config.refit:
         console().print("To deliver a model that has learnt from every identity, add --refit.")
-    return console().print(printable(f"Run: {run.path}\nReport: {run.report}"))
+    return say(f"Run: {run.path}\nReport: {run.report}")
 
 
 def show_evaluation(summary: Summary, asked: Scoring, as_json: bool) -> None:
     if _is_follower():
         return None
     if as_json:
-        return _show_json(summary)
+        return show_json(summary)
     columns = {"Model": summary}
     if "plain" in summary:
         steps = ["expanded"] * bool(asked.expand) + ["re-ranked"] * asked.rerank
@@ -95,7 +101,7 @@ def show_evaluation(summary: Summary, asked: Scoring, as_json: bool) -> None:
             [f"{100 * v:.1f}" if k in ("map", "ap", "rank1") else v for k, v in row.items()]
             for row in rows
         )
-        _show_table([_RATES.get(key, key.replace("_", " ")) for key in rows[0]], cells)
+        show_table([_RATES.get(key, key.replace("_", " ")) for key in rows[0]], cells)
     return None
 
 
@@ -103,8 +109,8 @@ def show_embedded(out: Path, rows: int, dim: int, as_json: bool) -> None:
     if _is_follower():
         return None
     if as_json:
-        return _show_json({"out": str(out), "rows": rows, "dim": dim})
-    return console().print(printable(f"Wrote {rows:,} embeddings of length {dim} to {out}"))
+        return show_json({"out": str(out), "rows": rows, "dim": dim})
+    return say(f"Wrote {rows:,} embeddings of length {dim} to {out}")
 
 
 def _is_follower() -> bool:
@@ -114,7 +120,7 @@ def _is_follower() -> bool:
     return not join_team().leads
 
 
-def _show_json(content: Summary) -> None:
+def show_json(content: Summary) -> None:
     print(json.dumps(content, indent=2))
 
 
@@ -130,7 +136,7 @@ def _show_scores(
     rows = (
         [name, *(_rate(scores, key) for scores in columns.values())] for key, name in rates.items()
     )
-    _show_table(["% (95% interval)", *columns], rows)
+    show_table(["% (95% interval)", *columns], rows)
 
 
 def _show_points(points: list[Summary], rate: str, accepted: str, shortage: str) -> None:
@@ -141,10 +147,10 @@ def _show_points(points: list[Summary], rate: str, accepted: str, shortage: str)
         ]
         for p in points
     )
-    _show_table([rate, accepted, "Threshold"], rows)
+    show_table([rate, accepted, "Threshold"], rows)
 
 
-def _show_table(header: list[str], rows: Iterable[list[Any]]) -> None:
+def show_table(header: list[str], rows: Iterable[list[Any]]) -> None:
     table = Table(*(Column(title, overflow="fold") for title in header), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))

@@ -8,6 +8,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from resight.cli.output import console, printable
 from resight.events import Event, Listener, Note, Stepped, Validated, Working
+from resight.findings import Finding
 
 
 @contextmanager
@@ -42,6 +43,8 @@ def listening() -> Iterator[Listener]:
                 terminal.print(
                     "Warning: " * warning + printable(words), style="yellow" if warning else None
                 )
+            case Finding():
+                terminal.print(f"Finding at step {event.step:,}: {event}", style="yellow")
             case Working(stage, done, total):
                 if bar.disable and total and bar.tasks[0].description != stage:
                     terminal.print(f"{stage}...")

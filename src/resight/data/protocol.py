@@ -19,6 +19,7 @@ _ENOUGH_IDENTITIES = 20
 
 SEEN = "seen identities"
 COPIES = "matches that are copies"
+THINNED = "samples left out"
 SAME_BURST = "matches from one burst"
 
 
@@ -69,17 +70,27 @@ class Trial:
             raise InputError(f"Cannot score the {name}. {error}{hint}") from None
 
     def caveats(self, emit: Listener) -> list[str]:
-        """Warn of too few identities, and of queries that a copy of themselves would answer."""
+        """Warn of too few identities, of queries that a copy would answer, and of removed ones."""
         protocol = Protocol.of(**self.arguments())
         identities = len(np.unique(protocol.query_ids[protocol.match_counts() > 0]))
         if identities < _ENOUGH_IDENTITIES:
             emit(Note(f"Scores on only {identities} identities are flattering and noisy.", True))
         photos = column(zip(self.samples.labels, self.samples.columns()["copies"], strict=True))
         by_photo = replace(self, samples=replace(self.samples, labels=photos))
-        if not (copied := int((Protocol.of(**by_photo.arguments()).match_counts() > 0).sum())):
-            return []
-        emit(Note(f"A copy of the query counts as its match {counted(copied, 'time')}.", True))
-        return [COPIES]
+        caveats = []
+        if copied := int((Protocol.of(**by_photo.arguments()).match_counts() > 0).sum()):
+            emit(Note(f"A copy of the query counts as its match {counted(copied, 'time')}.", True))
+            caveats.append(COPIES)
+        if (thinned := self.samples.thinned) is not None and thinned.any():
+            whose = counted(len(set(self.samples.labels[thinned.astype(bool)])), "scored identity")
+            emit(
+                Note(
+                    f"Samples of {whose} were left out. If they were only hard, that flatters.",
+                    True,
+                )
+            )
+            caveats.append(THINNED)
+        return caveats
 
 
 def scored_part(samples: Samples) -> Samples:
@@ -110,6 +121,14 @@ def settle_bursts(samples: Samples, needed: int, emit: Listener) -> tuple[Sample
         )
     )
     return replace(samples, encounters=None), [SAME_BURST]
+
+
+def settled(samples: Samples, emit: Listener) -> tuple[Samples, list[str]]:
+    """Data that is to be scored whole, checked, and with its caveats."""
+    samples, caveats = settle_bursts(samples, FEWEST, emit)
+    trial = Trial.of(samples)
+    trial.check("data")
+    return samples, caveats + trial.caveats(emit)
 
 
 def report_copies(samples: Samples, emit: Listener) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from resight.config import Reading
+from resight.data.exclusion import without_listed
 from resight.data.folders import read_folder
 from resight.data.samples import GALLERY, QUERY, Samples
 from resight.data.vectors import read_vectors
@@ -24,6 +25,8 @@ def read(
         samples = read_vectors(path, emit, need_labels)
     else:
         raise InputError(f"{data} is neither a folder of images nor an .npz file of vectors.")
+    if reading.exclude:
+        samples = without_listed(samples, Path(reading.exclude), emit)
     if need_labels:
         samples = _labelled(samples, emit)
     if not reading.cameras:

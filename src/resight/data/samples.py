@@ -58,6 +58,7 @@ class Samples:
     fingerprints: np.ndarray | None = None  # a hash of the model's input
     sketches: np.ndarray | None = None  # tiny flattened pictures
     copies: np.ndarray | None = None  # equal for copies of one photo, even if saved again
+    thinned: np.ndarray | None = None  # whether --exclude took other samples from its identity
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -11,6 +11,8 @@ from resight.data.samples import SCORED, TEST, TRAIN, UNUSED, VALIDATION, Sample
 from resight.errors import InputError
 from resight.labels import Groups
 
+_A_FEW = 8
+
 
 def split(samples: Samples, config: Config) -> Samples:
     """Keep any given split, and take what it lacks from the training identities."""
@@ -68,6 +70,17 @@ def deal(pool: Samples, most: int, seed: int) -> list[np.ndarray]:
         group[family] = place % count
     groups = Groups.of(group[pool.codes])
     return [groups.rows(number) for number in range(count)]
+
+
+def a_few_of(samples: Samples, rows: np.ndarray, identities: int, seed: int) -> Trial:
+    """A few of these rows for each of some identities, or none if they could not be scored."""
+    if len(rows) and len(usable := np.flatnonzero(matchable(samples[rows]))) >= FEWEST:
+        groups, rng = Groups.of(samples[rows].codes), np.random.default_rng(seed)
+        chosen = map(groups.rows, rng.permutation(usable)[:identities])
+        rows = rows[[row for own in chosen for row in own[:: -(-len(own) // _A_FEW)]]]
+        if len(rows) and matchable(samples[rows]).any():
+            return Trial(samples[rows], rows)
+    return Trial(samples[rows[:0]], rows[:0])
 
 
 def _families(pool: Samples) -> Groups:

@@ -11,12 +11,17 @@ from resight.files import intact, replacing
 _SIDE = 96
 
 
+def jpeg(pixels: np.ndarray, side: int = _SIDE) -> bytes:
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((side, side), Image.Resampling.BILINEAR)
+    image.save(file, "JPEG", quality=80)
+    return file.getvalue()
+
+
 def write_thumbnails(path: Path, pixels: np.ndarray, sketches: np.ndarray) -> None:
     joined, bounds = io.BytesIO(), [0]
     for values in pixels:
-        image = Image.fromarray(values)
-        image.thumbnail((_SIDE, _SIDE), Image.Resampling.BILINEAR)
-        image.save(joined, "JPEG", quality=80)
+        joined.write(jpeg(values))
         bounds.append(joined.tell())
     with replacing(path) as file:
         jpegs = np.frombuffer(joined.getbuffer(), np.uint8)

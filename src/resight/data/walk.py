@@ -41,6 +41,8 @@ def _files(folder: str, parts: Parts, ancestors: frozenset[str]) -> Iterator[Par
         return
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
+    if parts and any(entry.name == "resight.json" for entry in entries):  # a run, with its plots
+        return
     for entry in entries:
         if _LITTER.fullmatch(entry.name):
             continue

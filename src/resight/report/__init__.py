@@ -1,1 +1,1 @@
-"""The report: one HTML file that needs no network."""
+"""Pages: each is one HTML file that needs no network."""

@@ -1,54 +1,45 @@
-"""The report's plots, as PNG bytes."""
+"""Plots of scores and embeddings, as PNG bytes."""
 
-import io
-from collections.abc import Iterator
+from textwrap import fill
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
 from resight.labels import Groups
+from resight.metrics.verification import Roc
+from resight.report.plotting import BLUE, GREY, RED, new_axes, png
 
-Record = dict[str, Any]
-
-_BLUE, _GREY = "#1f63b5", "#8a8f98"
 _MAPPED_IDENTITIES, _MAPPED_EACH = 20, 20
 
 
-def curves(log: list[Record]) -> Iterator[tuple[str, bytes]]:
-    steps, validations = (
-        [r for r in log if r["event"] == kind] for kind in ("stepped", "validated")
-    )
-    if steps:
-        epochs, names = [r["epoch"] for r in steps], list(steps[-1]["stats"])
-        terms = [name for name in names if "/" not in name]
-        axes = _axes("Epoch", "Loss")
-        axes.plot(epochs, [r["loss"] for r in steps], color=_BLUE, label="total")
-        if len(terms) > 1:
-            for colour, term in enumerate(terms, 1):
-                axes.plot(epochs, [r["stats"][term] for r in steps], f"C{colour}", lw=1, label=term)
-        yield "Training loss, and each term before its weight", _png(axes)
-    if not validations:
-        return
-    axes = _axes("Epoch", "%")
-    epochs = [r["epoch"] for r in validations]
-    axes.plot(epochs, [100 * r["map"] for r in validations], "o-", color=_BLUE, label="mAP")
-    axes.plot(epochs, [100 * r["rank1"] for r in validations], "o--", color=_GREY, label="Rank-1")
-    last = validations[-1]
-    yield (
-        f"Validation: {last['identities']:,} identities, gallery of {last['gallery_size']:,}",
-        _png(axes),
-    )
-
-
-def cmc(trained: list[float], untrained: list[float]) -> bytes:
-    axes, ranks = _axes("Rank", "Queries with a match by then, %"), range(1, 21)
-    axes.plot(ranks, 100 * np.array(trained[:20]), "o-", ms=3, color=_BLUE, label="trained")
-    axes.plot(ranks, 100 * np.array(untrained[:20]), "o--", ms=3, color=_GREY, label="untrained")
+def cmc(metrics: dict[str, Any]) -> bytes:
+    axes = new_axes("Rank", "%")
+    for key, name, colour in [("test", "trained", BLUE), ("untrained", "untrained", GREY)]:
+        rates = 100 * np.array(metrics[key]["cmc"][:20])
+        axes.plot(range(1, 21), rates, "o-", ms=3, color=colour, label=name)
     axes.set(xticks=[1, 5, 10, 15, 20], ylim=(0, 102))
-    return _png(axes)
+    return png(axes)
+
+
+def roc(curve: Roc) -> bytes:
+    axes = new_axes("Different pairs accepted", "Same pairs accepted")
+    fars = np.geomspace(min(curve.far[curve.far > 0].min(), 0.1), 1, 400)
+    axes.plot(fars, curve.tar[curve.far.searchsorted(fars, "right") - 1], color=BLUE)
+    axes.set(xscale="log", ylim=(0, 1.02))
+    return png(axes)
+
+
+def histograms(curve: Roc, threshold: float) -> bytes:
+    """From the curve, which has counted every pair."""
+    scores, axes = curve.thresholds[:-1], new_axes("Cosine", "Share of pairs, %")
+    edges = np.linspace(scores[-1] - 0.01, scores[0] + 0.01, 50)
+    above = np.searchsorted(-scores, -edges)
+    for name, accepted, colour in [("different", curve.far, GREY), ("same", curve.tar, BLUE)]:
+        shares = -100 * np.diff(accepted[above])
+        axes.stairs(shares, edges, fill=True, alpha=0.6, color=colour, label=name)
+    axes.axvline(threshold, color=RED, label=f"threshold {threshold:.2f}")
+    return png(axes)
 
 
 def tsne(embeddings: np.ndarray, codes: np.ndarray) -> bytes:
@@ -60,24 +51,20 @@ def tsne(embeddings: np.ndarray, codes: np.ndarray) -> bytes:
     mapper = TSNE(perplexity=min(15, len(rows) / 3), init="random", max_iter=500, random_state=0)
     colours = np.repeat(range(len(members)), [len(own) for own in members])
     x, y = mapper.fit_transform(embeddings[rows]).T
-    axes = _axes("", "")
+    axes = new_axes("", "")
     axes.scatter(x, y, c=colours, s=14, cmap="tab20", vmin=0, vmax=19)
     axes.set(xticks=[], yticks=[])
-    return _png(axes)
+    return png(axes)
 
 
-def _axes(x: str, y: str) -> Axes:
-    axes = Figure(figsize=(4.8, 3.2), layout="constrained").subplots()
-    axes.set(xlabel=x, ylabel=y)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    return axes
-
-
-def _png(axes: Axes) -> bytes:
-    if axes.lines:
-        axes.legend(frameon=False)
-    figure, file = axes.get_figure(root=True), io.BytesIO()
-    assert figure
-    figure.savefig(file, format="png", dpi=160)
-    return file.getvalue()
+def intervals(names: list[str], series: dict[str, list[dict[str, Any] | None]]) -> bytes:
+    """For each name, the mAP of each series with its interval."""
+    axes = new_axes("mAP, %", "", size=(7, 1.2 + 0.45 * len(names)))
+    for place, (title, scores) in enumerate(series.items()):
+        rows = [row for row, own in enumerate(scores) if own]
+        low, middle, high = 100 * np.array([[s["low"], s["map"], s["high"]] for s in scores if s]).T
+        y = np.add(rows, 0.2 * (place - (len(series) - 1) / 2))
+        axes.errorbar(middle, y, xerr=[middle - low, high - middle], fmt="o", label=title)
+    axes.set_yticks(range(len(names)), [fill(name, 34) for name in names], parse_math=False)
+    axes.invert_yaxis()
+    return png(axes)

@@ -1,79 +1,95 @@
-"""Building report.html from a run folder alone."""
+"""Building a run's report.html from its folder alone."""
 
-from base64 import b64encode
-from typing import Any
-
-import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from resight import runs
+from resight.config import Config
 from resight.data.protocol import SEEN, Trial
 from resight.data.samples import SCORED
 from resight.data.thumbnails import Thumbnails
+from resight.errors import counted
 from resight.files import replacing
-from resight.report import figures
+from resight.metrics import verification
+from resight.models.backbones import IN_PYTHON
+from resight.report import curves, figures
+from resight.report.html import write_page
+from resight.report.strips import extreme_queries
 from resight.runs import Run
 
-_STRIPS, _NEIGHBOURS = 4, 8
+_FAR = 0.01
+
+
+class Verdict(NamedTuple):
+    text: str
+    is_good: bool
 
 
 def write_report(run: Run) -> None:
-    metrics, log, samples = run.metrics, run.log, run.samples
+    metrics, log, samples, config = run.metrics, run.log, run.samples, run.config
     test = Trial.of(samples, *SCORED)
     embeddings = run.held_out_embeddings[test.rows]
-    plots = [
-        *figures.curves(log),
+    pairs = verification(**test.arguments(embeddings), fars=[_FAR])
+    point, tsne = pairs.tar_at_far[_FAR], figures.tsne(embeddings, test.samples.codes)
+    accepts = f"accepts {point.accepted:.0%} of the same pairs and {_FAR:.0%} of the different ones"
+    on_test = [
+        ("CMC: the share of queries answered by each rank", figures.cmc(metrics)),
+        (f"ROC over all pairs: AUC {pairs.auc:.1%}, EER {pairs.eer:.1%}", figures.roc(pairs.roc)),
         (
-            "CMC on the test identities",
-            figures.cmc(metrics["test"]["cmc"], metrics["untrained"]["cmc"]),
+            f"Pair scores. The threshold {accepts}{'' if point.supported else ' (of too few)'}",
+            figures.histograms(pairs.roc, point.threshold),
         ),
-        (
-            "t-SNE of some test identities, one colour each",
-            figures.tsne(embeddings, test.samples.codes),
-        ),
+        ("t-SNE of some identities, one colour each", tsne),
     ]
-    templates = Environment(
-        loader=PackageLoader("resight.report", "."), autoescape=True, undefined=StrictUndefined
-    )
-    templates.filters["base64"] = lambda data: b64encode(data).decode()
-    templates.filters["percent"] = lambda rate: f"{100 * rate:.1f}"
-    templates.filters["count"] = "{:,.0f}".format
-    page = templates.get_template("report.html.jinja").render(
+    strips = {}
+    if run.has(runs.THUMBNAILS):
+        strips = extreme_queries(test, embeddings, Thumbnails(run.file(runs.THUMBNAILS)))
+    with replacing(run.path / runs.TSNE) as file:
+        file.write(tsne)
+    write_page(
+        run.report,
+        "run",
         name=samples.source.name,
+        verdict=verdict(metrics),
         metrics=metrics,
         seen=SEEN in metrics["caveats"],
         notes=[record for record in log if record["event"] == "note"],
-        plots=plots,
-        strips=_hardest_queries(run, test, embeddings) if run.has(runs.THUMBNAILS) else [],
-        config=run.config.model_dump(exclude_none=True),
+        plots={"On the test identities": on_test, "Training": list(curves.of_training(log))},
+        strips=strips,
+        config=config,
+        command=command(samples.source, config),
+        from_python=IN_PYTHON in (config.loss, config.backbone),
     )
-    with replacing(run.report) as file:
-        file.write(page.encode(errors="replace"))
 
 
-def _hardest_queries(run: Run, test: Trial, embeddings: np.ndarray) -> list[list[dict[str, Any]]]:
-    """Each with its nearest gallery items, less those that the scores ignore."""
-    thumbnails, labels, views = (
-        Thumbnails(run.file(runs.THUMBNAILS)),
-        test.samples.labels,
-        test.samples.views,
-    )
-    queries, gallery = test.sides()
-    gallery = queries if gallery is None else gallery
-    scored = test.scores(embeddings).queries
-    strips = []
-    for query in queries[scored["row"][scored["ap"].argsort()[:_STRIPS]]]:
-        ranked = gallery[np.argsort(-(embeddings @ embeddings[query])[gallery])]
-        same_view = ranked == query if views is None else views[ranked] == views[query]
-        shown = ranked[~(same_view & (labels[ranked] == labels[query]))][:_NEIGHBOURS]
-        strips.append(
-            [
-                {
-                    "jpeg": thumbnails[test.rows[row]],
-                    "label": labels[row],
-                    "match": labels[row] == labels[query],
-                }
-                for row in (query, *shown)
-            ]
+def verdict(metrics: dict[str, Any]) -> Verdict:
+    lead, findings = metrics.get("cross_validation", metrics), len(metrics.get("findings", []))
+    after, before = lead["test"], lead["untrained"]
+    if after["map"] <= before["map"]:
+        return Verdict("Training did not help.", False)
+    if after["intervals"]["map"][0] <= before["intervals"]["map"][1]:
+        return Verdict("Training may have helped, but the two models' intervals overlap.", False)
+    if findings:
+        return Verdict(
+            f"Training helped, but with {counted(findings, 'finding')} to act on.", False
         )
-    return strips
+    if metrics["caveats"]:
+        return Verdict("Training helped, but these scores may flatter the model.", False)
+    return Verdict("Training worked.", True)
+
+
+def command(data: Path, config: Config) -> str:
+    """With every choice spelt out, so that it needs no other file."""
+    # A recipe would come between the defaults and what is spelt out, and its values are all here.
+    settings = config.model_dump(exclude_defaults=True, exclude={"recipe"})
+    return shlex.join(["resight", "train", str(data), *as_flags(settings)])
+
+
+def as_flags(settings: dict[str, Any]) -> list[str]:
+    words = []
+    for name, value in settings.items():
+        flag = name.replace("_", "-")
+        is_switch = isinstance(value, bool)
+        words += [f"--{'no-' * (not value)}{flag}"] if is_switch else [f"--{flag}", str(value)]
+    return words

@@ -23,10 +23,10 @@ _DESCENT_ONLY = [
 ]
 
 
-def make_plan(config: Config, profile: Profile, hardware: Hardware) -> Plan:
+def make_plan(config: Config, profile: Profile, hardware: Hardware, repeats: int = 1) -> Plan:
     """Every setting but P and K, which wait for the split, and those that a probe decides."""
     _check(config, profile)
-    plan = Plan(config, profile, hardware)
+    plan = Plan(config, profile, hardware, repeats)
     if config.fit == "whitening":
         _plan_whitening(plan)
     else:

@@ -17,7 +17,11 @@ from resight.team import Team
 
 
 class Feed:
-    """Gives this process its share of each batch. `classes` counts the turned identities too."""
+    """Gives this process its share of each batch.
+
+    classes: The identities, the turned ones included.
+    cameras: Of the last batch's rows, on all processes, if the data names any.
+    """
 
     def __init__(
         self, samples: Samples, inputs: np.ndarray, network: Network, config: Config, team: Team
@@ -26,6 +30,7 @@ class Feed:
         assert config.k
         self.rows, self.network, self.team = samples.rows_in(TRAIN), network, team
         self._labels = samples[self.rows].codes
+        self._cameras = self.cameras = samples[self.rows].cameras
         self._identities = int(self._labels.max()) + 1
         self._turns = count_turns(*inputs.shape[1:3]) if config.turns else 1
         self.classes = self._identities * self._turns
@@ -52,8 +57,11 @@ class Feed:
     def _fetched(self, batch: list[int]) -> tuple[Tensor, Tensor]:
         # A share or micro-batch then holds many identities, as its batch norms need.
         p, k, device = self.sampler.p, self.sampler.k, self.network.device
-        mine = np.arange(p * k).reshape(p, k).T.ravel()[self.team.share(p * k)]
+        order = np.arange(p * k).reshape(p, k).T.ravel()
+        mine = order[self.team.share(p * k)]
         chosen = np.array(batch)[mine]
+        if self._cameras is not None:
+            self.cameras = self._cameras[batch][order]
         rows, labels = self.rows[chosen], torch.from_numpy(self._labels[chosen])
         if isinstance(self._inputs, Tensor):
             inputs = self.network.to_input(self._inputs[sent(torch.from_numpy(rows), device)])

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from resight.config import Config
-from resight.errors import InputError, some_of
+from resight.diagnosis.tracing import trace
+from resight.errors import InputError
+from resight.findings import Finding
 from resight.losses import AcrossRanks, WeightedSum
 from resight.models.backbones import freeze
 from resight.models.network import Network, Output
@@ -16,8 +18,18 @@ from resight.training.budget import lr_factor
 from resight.training.caching import backward_in_parts
 
 
+class Diverged(InputError):
+    def __init__(self, finding: Finding):
+        super().__init__(str(finding))
+        self.finding = finding
+
+
 class Learner:
-    """`candidate` is what gets validated and saved: the network, or its running average."""
+    """candidate: What gets validated and saved: the network, or its running average.
+    embeddings: Of this process's rows in the last step.
+    """
+
+    embeddings: Tensor
 
     def __init__(self, network: Network, loss: WeightedSum, config: Config, team: Team = ALONE):
         self.network, self.loss = network, loss.to(network.device)
@@ -31,7 +43,10 @@ class Learner:
         # A captured graph reuses its output's memory, which micro-batches still need.
         mode = "default" if config.micro_batch else "reduce-overhead"
         self._network = torch.compile(network, mode=mode) if config.compile else network
-        self._unchecked: list[tuple[int, Tensor, dict[str, Tensor]]] = []
+        self._unchecked: list[tuple[int, Tensor, Tensor, dict[str, Tensor]]] = []
+        # While this is 1 the fused optimiser stands still, as it does for a gradient scaler. So the
+        # weights that went wrong are still there for `check` to examine.
+        self._halted = vars(self.optimizer)["found_inf"] = torch.zeros((), device=network.device)
 
     @property
     def lr(self) -> float:
@@ -54,23 +69,24 @@ class Learner:
         value = self._backward(batch, labels).detach()
         self.team.average(p.grad for p in self._parameters if p.grad is not None)
         norm = nn.utils.clip_grad_norm_(self._parameters, config.clip)
+        is_sound = (value + norm).isfinite()
+        self._halted.masked_fill_(~is_sound, 1)
         self.optimizer.step()
-        self._unchecked.append((number, value + norm, self.loss.values.copy()))
+        self._unchecked.append((number, is_sound, batch, self.loss.values.copy()))
         if config.average:
             self._average(min(config.average, number / (number + 9)))
         return value
 
     def check(self) -> None:
         steps, self._unchecked = self._unchecked, []
-        for number, total, values in steps:
-            if not total.isfinite():
-                terms = [name for name, term in values.items() if not term.isfinite()]
-                what = f"The loss ({some_of(terms)})" if terms else "The gradient"
-                raise InputError(
-                    f"{what} stopped being finite at step {number}. The best model so far and the "
-                    "last checkpoint are kept. Train again with a lower --lr, or check the loss's "
-                    "options."
-                )
+        for number, is_sound, batch, values in steps:
+            if not is_sound:
+                with self._precision():
+                    raise Diverged(trace(self.network, batch, values, number))
+
+    def parts_of(self, rows: int) -> int:
+        """How many micro-batches. None has one row, which a batch norm cannot take."""
+        return max(1, min(-(-rows // (self.config.micro_batch or rows)), rows // 2))
 
     def agree(self) -> None:
         """Each process's batch norms have seen other rows. Give all of them the mean."""
@@ -89,18 +105,20 @@ class Learner:
         parts = {"network": self.network, "loss": self.loss, "optimizer": self.optimizer}
         return parts | ({"average": self.candidate} if self.config.average else {})
 
-    def _forward(self, batch: Tensor) -> Output:
+    def _precision(self) -> torch.autocast:
         halved = self.config.precision == "bfloat16"
-        with torch.autocast(batch.device.type, torch.bfloat16, enabled=halved):
+        return torch.autocast(self.network.device.type, torch.bfloat16, enabled=halved)
+
+    def _forward(self, batch: Tensor) -> Output:
+        with self._precision():
             return self._network(batch)
 
     def _backward(self, batch: Tensor, labels: Tensor) -> Tensor:
         def loss(output: Output) -> Tensor:
+            self.embeddings = output.embeddings.detach()
             return self._whole_loss(output.embeddings, labels, features=output.features)
 
-        # No part of one row, which a batch norm cannot take.
-        count = min(-(-len(batch) // (self.config.micro_batch or len(batch))), len(batch) // 2)
-        if count > 1:
+        if (count := self.parts_of(len(batch))) > 1:
             return backward_in_parts(self._forward, self.network, batch.tensor_split(count), loss)
         value = loss(self._forward(batch))
         value.backward()

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from resight.data.protocol import Trial
+from resight.data.samples import VALIDATION, Samples
 from resight.events import Listener, Note, Stepped, Validated
 from resight.files import intact, replacing
 from resight.metrics import Scores
@@ -21,6 +22,7 @@ from resight.training.budget import Budget, Clock
 from resight.training.embedding import embed_rows
 from resight.training.feed import Feed
 from resight.training.learner import Learner
+from resight.training.monitor import Monitor
 from resight.training.position import Position
 from resight.training.randomness import random_state, set_random_state
 from resight.training.stopping import Request, Stopped, on_signals
@@ -31,22 +33,25 @@ _COMPILING_STEPS = 3
 
 @dataclass
 class Loop:
-    """best_model: Where the best model so far is kept up to date, if anywhere."""
+    """checkpoint, best_model: Where each is kept up to date, if anywhere."""
 
     learner: Learner
     feed: Feed
     inputs: np.ndarray
-    validation: Trial
-    checkpoint: Path
+    samples: Samples
+    checkpoint: Path | None
     best_model: Path | None
     emit: Listener
 
     def __post_init__(self) -> None:
         self.team, self.at = self.learner.team, Position()
         self.best = deepcopy(self.learner.candidate)
-        self.resumed = self.team.by_leader(self.checkpoint.exists)
-        if self.resumed:
-            self._restore(self.team.by_leader(self._read_checkpoint))
+        self.validation = Trial.of(self.samples, VALIDATION)
+        self.monitor = Monitor(self.learner, self.feed, self.samples, self.emit)
+        state = self.team.by_leader(self._read_checkpoint)
+        self.resumed = bool(state)
+        if state:
+            self._restore(state)
 
     def run(self, clock: Clock, until: float = 1) -> None:
         """Train, from any checkpoint to the share `until` of the schedule. `best` is the result."""
@@ -81,8 +86,10 @@ class Loop:
         self.learner.resume_training()
         (progress,) = self.team.highest(budget.progress(at.step) * self.team.leads)
         while progress < 1:
-            loss = self.learner.step(*next(batches), at.step + 1, progress)
+            batch, labels = next(batches)
+            loss = self.learner.step(batch, labels, at.step + 1, progress)
             at.step += 1
+            self.monitor.stepped(at.step, labels, loss)
             if at.step <= compiled_by:  # these say nothing of the pace, and must not use up warm-up
                 budget.begin(at.step, at.progress)
             is_time = budget.spent - reported > _SECONDS_BETWEEN_REPORTS
@@ -128,12 +135,16 @@ class Loop:
             Stepped(at.step, self.epoch, at.progress, left, self.learner.lr, float(loss), stats)
         )
 
-    def _scores(self) -> Scores | None:
-        embeddings = self._embed(self.validation.rows)
-        return self.validation.scores(embeddings) if len(embeddings) else None
+    def _scores(self, watched: bool) -> Scores | None:
+        if not len(embeddings := self._embed(self.validation.rows)):
+            return None
+        scores = self.validation.scores(embeddings)
+        if watched:
+            self.monitor.validated(self.validation, embeddings, scores, self._embed)
+        return scores
 
     def _validate(self, budget: Budget) -> None:
-        began, at, scores = time.monotonic(), self.at, self._scores()
+        began, at, scores = time.monotonic(), self.at, self._scores(watched=True)
         if best := self.team.by_leader(lambda: not scores or at.is_bettered_by(scores)):
             at.keep(scores)
             self.best.load_state_dict(self.learner.candidate.state_dict())
@@ -149,7 +160,7 @@ class Loop:
         """The newest model is delivered if it is the better, but a resumed run forgets that."""
         if not is_saved:
             self._save(budget)  # first, since whoever asked may not wait long
-            scores = self._scores()
+            scores = self._scores(watched=False)
             if not scores or self.at.is_bettered_by(scores):
                 self._deliver(self.learner.candidate)
         raise Stopped(number)
@@ -161,15 +172,18 @@ class Loop:
     def _save(self, budget: Budget) -> None:
         self.learner.agree()
         self.at.seconds = budget.spent
-        if self.team.leads:
+        if self.checkpoint and self.team.leads:
             state = self.learner.state_dict() | random_state(self.best.device)
             state |= {"position": asdict(self.at), "rivals": self.feed.sampler.rivals}
+            state["watch"] = self.monitor.watch.state_dict()
             if self.at.best_step != self.at.step:
                 state["best"] = self.best.state_dict()
             with replacing(self.checkpoint) as file:
                 torch.save(state, file)
 
     def _read_checkpoint(self) -> dict[str, Any]:
+        if not (self.checkpoint and self.checkpoint.exists()):
+            return {}
         with intact(self.checkpoint):
             state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
         if "rivals" not in state and self.best_model:  # format 1 kept its best model there alone
@@ -180,4 +194,6 @@ class Loop:
         self.learner.load_state_dict(state)
         self.best.load_state_dict(state.get("best") or self.learner.candidate.state_dict())
         self.at, self.feed.sampler.rivals = Position(**state["position"]), state["rivals"]
+        if "watch" in state:  # from format 3
+            self.monitor.watch.load_state_dict(state["watch"])
         set_random_state(state, self.best.device)

@@ -25,11 +25,14 @@ _START_UP = 10  # seconds
 
 @dataclass
 class Plan:
-    """reasons: For each reason given, the settings that were chosen for it."""
+    """repeats: How many times all of it is done within the budget, as when losses are compared.
+    reasons: For each reason given, the settings that were chosen for it.
+    """
 
     config: Config
     profile: Profile
     hardware: Hardware
+    repeats: int = 1
     reasons: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def choose(self, reason: str | None, **settings: Any) -> None:
@@ -53,7 +56,7 @@ class Plan:
     @property
     def trainings(self) -> int:
         folds = round(1 / self.config.test_share) if self.config.cross_validate else 1
-        return folds + self.config.refit
+        return (folds + self.config.refit) * self.repeats
 
     @property
     def training_seconds(self) -> float:

@@ -3,18 +3,18 @@
 import numpy as np
 
 from resight.config import Config, layered
-from resight.data.protocol import FEWEST, Trial, matchable
+from resight.data.protocol import Trial
 from resight.data.samples import TRAIN, VALIDATION, Samples
+from resight.data.split import a_few_of
 from resight.errors import InputError
 from resight.events import Listener, Note
-from resight.labels import Groups
 from resight.models.backbones import DINO, MOBILENET
 from resight.team import Team
 from resight.training import probe
 from resight.training.defaults import make_plan
 from resight.training.plan import Plan
 
-_IDENTITIES, _EACH = 30, 8
+_IDENTITIES = 30
 _FEW_PHOTOS, _ENOUGH_EPOCHS = 1500, 10
 _CLEAR_LEAD, _GOOD_ALREADY = 0.05, 0.5  # in mAP
 
@@ -26,19 +26,19 @@ def better_plan(
 
     def plan_with(**settings: str) -> Plan:
         split = {"validation_share": planned.config.validation_share}
-        return make_plan(
-            layered(asked.model_dump(), split, settings), planned.profile, planned.hardware
-        )
+        config = layered(asked.model_dump(), split, settings)
+        return make_plan(config, planned.profile, planned.hardware, planned.repeats)
 
-    frozen, rows = plan_with(fit="whitening"), _probed_rows(samples, asked.seed)
+    frozen = plan_with(fit="whitening")
+    trial = a_few_of(samples, samples.rows_in(TRAIN, VALIDATION), _IDENTITIES, asked.seed)
     is_few, tries_dino = frozen.training_samples < _FEW_PHOTOS, frozen.config.backbone is None
-    if not (is_few or tries_dino) or not len(rows):
+    if not (is_few or tries_dino) or not len(trial.rows):
         return None
-    ours, dino = _untrained_map(planned.config, samples, inputs, rows, team, emit), 0.0
+    ours, dino = _untrained_map(planned.config, trial, inputs, team, emit), 0.0
     if tries_dino:
         try:
             config = Config(backbone=DINO, device=asked.device)
-            dino = _untrained_map(config, samples, inputs, rows, team, emit)
+            dino = _untrained_map(config, trial, inputs, team, emit)
         except InputError as error:
             if team.size > 1:  # the others may have fetched it
                 raise
@@ -60,27 +60,10 @@ def better_plan(
 
 
 def _untrained_map(
-    config: Config,
-    samples: Samples,
-    inputs: np.ndarray,
-    rows: np.ndarray,
-    team: Team,
-    emit: Listener,
+    config: Config, trial: Trial, inputs: np.ndarray, team: Team, emit: Listener
 ) -> float:
     poolings = [(config.pool or "own", config.stripes or 1)]
-    (option,) = probe.candidates(config, poolings, inputs, rows, team, emit)
-    trial = Trial.of(samples[rows])
+    (option,) = probe.candidates(config, poolings, inputs, trial.rows, team, emit)
     score = team.by_leader(lambda: trial.scores(option.features.numpy()).map)
     emit(Note(f"Untrained, {option} scores mAP {100 * score:.1f} outside the test split."))
     return score
-
-
-def _probed_rows(samples: Samples, seed: int) -> np.ndarray:
-    """A few photos each of a few identities that are not for testing, or none if none match."""
-    rows = samples.rows_in(TRAIN, VALIDATION)
-    groups, usable = Groups.of(samples[rows].codes), np.flatnonzero(matchable(samples[rows]))
-    if len(usable) < FEWEST:
-        return rows[:0]
-    chosen = map(groups.rows, np.random.default_rng(seed).permutation(usable)[:_IDENTITIES])
-    rows = rows[np.concatenate([own[:: -(-len(own) // _EACH)] for own in chosen])]
-    return rows if matchable(samples[rows]).any() else rows[:0]

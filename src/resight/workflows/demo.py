@@ -7,7 +7,8 @@ from resight.config import layered
 from resight.data.synthetic import write_beetles
 from resight.errors import InputError
 from resight.events import Listener, Note, Working, log_notes
-from resight.runs import Run, free_path
+from resight.folders import free_path, is_occupied
+from resight.runs import Run
 from resight.workflows.train import train
 
 
@@ -17,7 +18,7 @@ def demo(
     """Draw synthetic beetles into OUT/synthetic-beetles, and train on them into OUT/run."""
     layered({"time": time})  # a slip shows before anything is drawn
     folder = free_path("demo") if out is None else Path(out).expanduser()
-    if Run(folder).is_occupied():
+    if is_occupied(folder):
         raise InputError(f"{folder} is not empty. Give another --out.")
     data = folder / "synthetic-beetles"
     on_event(Working("Drawing synthetic beetles"))

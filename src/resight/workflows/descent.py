@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,10 +10,10 @@ from torch import nn
 
 from resight import runs
 from resight.config import Config
-from resight.data.protocol import Trial
-from resight.data.samples import TRAIN, VALIDATION, Samples
+from resight.data.samples import TRAIN, Samples
 from resight.data.split import all_for_training
 from resight.events import Event, Listener, Note, Stepped, Working
+from resight.findings import Finding
 from resight.models.backbones import OwnBackbone
 from resight.models.model import pick_device
 from resight.models.network import Network
@@ -54,20 +55,27 @@ class Descent:
         train = partial(self._train, run, clock)
         scored = train(self._samples, 0, emit)
         others = [
-            train(fold, n, partial(_in_brief, f"Fold {n + 1} of {len(folds) + 1}", emit))
+            train(fold, n, partial(in_brief, f"Fold {n + 1} of {len(folds) + 1}", emit))
             for n, fold in enumerate(folds, 1)
         ]
         if not self.config.refit:
             return Models(scored, others, None)
         # With nothing to validate on, it stops where validation stopped before.
         if until := scored.training["best_step"] / max(1, scored.training["steps"]):
-            everything, brief = all_for_training(self._samples), partial(_in_brief, "Refit", emit)
+            everything, brief = all_for_training(self._samples), partial(in_brief, "Refit", emit)
             refitted = train(everything, len(folds) + 1, brief, until)
             if refitted.training["steps"] >= scored.training["best_step"] / 2:
                 return Models(scored, others, refitted)
         why = "the time ran out" if until else "training did not help"
         emit(Note(f"There is no refit, since {why}.", warning=True))
         return Models(scored, others, None)
+
+    def fit_once(self, clock: Clock, emit: Listener, checkpoint: Path | None = None) -> Fitted:
+        """On its own split alone, and outside any run folder."""
+        untrained, learner, feed = self._first
+        loop = Loop(learner, feed, self._inputs, self._samples, checkpoint, None, emit)
+        loop.run(clock)
+        return self._fitted(loop, untrained)
 
     def _train(
         self,
@@ -80,7 +88,7 @@ class Descent:
     ) -> Fitted:
         untrained, learner, feed = self._parts(samples) if number else self._first
         files = run.checkpoint(number), None if number else run.path / runs.MODEL
-        loop = Loop(learner, feed, self._inputs, Trial.of(samples, VALIDATION), *files, emit)
+        loop = Loop(learner, feed, self._inputs, samples, *files, emit)
         if self._team.leads and not number:
             run.rewind_log(loop.at.step)
         loop.run(clock, until)
@@ -104,20 +112,23 @@ class Descent:
     def _fitted(self, loop: Loop, untrained: Network) -> Fitted:
         at, best = loop.at, loop.best
         training = {"steps": at.step, "epochs": loop.epoch, "seconds": at.seconds}
+        training["best_step"] = at.best_step
         trained, before = (
             partial(embed_rows, network.to(best.device), self._inputs, team=self._team)
             for network in (best, untrained)
         )
-        return Fitted(best, trained, before, None, training | {"best_step": at.best_step})
+        return Fitted(best, trained, before, None, training, untrained, loop.monitor.watch.findings)
 
 
 def _on_cpu(module: nn.Module) -> dict[str, torch.Tensor]:
     return {name: values.cpu() for name, values in module.state_dict().items()}
 
 
-def _in_brief(stage: str, emit: Listener, event: Event) -> None:
+def in_brief(stage: str, emit: Listener, event: Event) -> None:
     """The log and the curves are those of the run's own split."""
     if isinstance(event, Stepped):
         emit(Working(stage, round(100 * event.progress), 100))
-    elif isinstance(event, Note):
-        emit(Note(f"{stage}: {event.text}", event.warning))
+    elif isinstance(event, Note) and event.warning:
+        emit(Note(f"{stage}: {event.text}", warning=True))
+    elif isinstance(event, Finding):
+        emit(Note(f"{stage}: {event}", warning=True))

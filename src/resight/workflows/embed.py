@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resight.config import Embedding, checked
+from resight.config import checked
 from resight.data.loading import stream
 from resight.data.reader import read
 from resight.data.samples import Samples
@@ -15,6 +15,7 @@ from resight.errors import InputError
 from resight.events import Listener, log_notes, to_all
 from resight.models.backbones import OwnBackbone
 from resight.models.model import Model
+from resight.options import Embedding
 from resight.runs import load
 from resight.team import join_team
 
@@ -36,7 +37,7 @@ def embed(
 ) -> Embedded:
     """Embed every readable image under DATA, labelled or not, and write an .npz file if asked.
 
-    The options are the fields of `resight.config.Embedding`. A run on a backbone of your own needs
+    The options are the fields of `resight.options.Embedding`. A run on a backbone of your own needs
     that `backbone` again.
     """
     team, how = join_team(), checked(Embedding, options)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from resight import metrics
-from resight.config import Reading, Scoring, checked
+from resight.config import Reading, checked
 from resight.data import protocol
 from resight.data.loading import with_copies
 from resight.data.protocol import Trial
@@ -19,6 +19,7 @@ from resight.errors import InputError
 from resight.events import Listener, Note, Working, log_notes, to_all
 from resight.models.backbones import OwnBackbone
 from resight.models.model import pick_device
+from resight.options import Scoring
 from resight.runs import THUMBNAILS, Run
 from resight.team import join_team
 from resight.workflows.embed import Embedded, embed_samples
@@ -65,7 +66,7 @@ def evaluate_run(
         data: Other data for the run's model: its test part is scored, or all of it if unsplit.
         backbone: For a run on a backbone of your own: that backbone again.
         on_event: Hears the notes and the progress.
-        **options: Any field of `resight.config.Scoring`.
+        **options: Any field of `resight.options.Scoring`.
     """
     how = checked(Scoring, options)
     on_event = on_event if join_team().leads else to_all()
@@ -88,14 +89,8 @@ def _saved(
 ) -> tuple[Embedded, list[str]]:
     # Equal embeddings may come from different photos, so they still match, under a caveat.
     samples = with_copies(protocol.scored_part(read(path, how, emit)), Reading(bursts=False))
-    samples, caveats = protocol.settle_bursts(samples, protocol.FEWEST, emit)
-    return Embedded(samples.columns()["vectors"], samples), caveats + _checked(samples, emit)
-
-
-def _checked(samples: Samples, emit: Listener) -> list[str]:
-    trial = Trial.of(samples)
-    trial.check("data")
-    return trial.caveats(emit)
+    samples, caveats = protocol.settled(samples, emit)
+    return Embedded(samples.columns()["vectors"], samples), caveats
 
 
 def seen_by(run: Run, scored: Samples, emit: Listener) -> list[str]:
@@ -141,10 +136,8 @@ def _other_data(
     model = run.model(how.device, backbone)
     vectors, samples = embed_samples(model, protocol.scored_part(read(data, how, emit)), how, emit)
     protocol.report_copies(samples, emit)
-    samples, caveats = protocol.settle_bursts(samples, protocol.FEWEST, emit)
-    return Embedded(vectors, samples), caveats + _checked(samples, emit) + seen_by(
-        run, samples, emit
-    )
+    samples, caveats = protocol.settled(samples, emit)
+    return Embedded(vectors, samples), caveats + seen_by(run, samples, emit)
 
 
 def _scored(vectors: np.ndarray, samples: Samples, caveats: list[str], how: Scoring) -> Evaluation:

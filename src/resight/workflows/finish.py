@@ -1,5 +1,6 @@
 """Everything after the last step: score the test identities once, and fill the run folder."""
 
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from resight.events import Listener, Working
 from resight.files import write_json
 from resight.metrics import Scores
 from resight.models.model import Model
-from resight.report.page import write_report
+from resight.report.run_page import write_report
 from resight.runs import Run
 from resight.team import Team
 from resight.workflows.fitting import Embed, Models
@@ -55,7 +56,8 @@ def _metrics(prepared: Prepared, models: Models, embedded: Embed) -> dict[str, A
     last = [scored, *models.folds, models.refitted]
     seconds = max(fitted.training["seconds"] for fitted in last if fitted)
     training = scored.training | {"seconds": seconds, "refitted": bool(models.refitted)}
-    return metrics | {"caveats": prepared.caveats, "training": training}
+    findings = list(map(asdict, scored.findings))
+    return metrics | {"caveats": prepared.caveats, "findings": findings, "training": training}
 
 
 def _scores(samples: Samples, embed: Embed, splits: tuple[str, ...] = SCORED) -> Scores:

@@ -1,11 +1,12 @@
 """What the two ways of fitting a model have in common."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from resight.findings import Finding
 from resight.metrics import Scores
 from resight.models.network import Network
 
@@ -21,6 +22,8 @@ class Fitted:
     embed_untrained: Embed
     validation: Scores | None
     training: dict[str, Any]
+    untrained: Network
+    findings: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,10 @@ class Frozen:
         refitted = self._fitted(everything, self._choice, started) if self.config.refit else None
         return Models(self._fitted(self._samples, self._choice, started), others, refitted)
 
+    def fit_once(self, samples: Samples) -> Fitted:
+        """The chosen candidate, under a head from another split of the same samples."""
+        return self._fitted(samples, self._choice, time.monotonic())
+
     def _attempts(self, samples: Samples) -> list[probe.Attempt]:
         rows = samples.rows_in(TRAIN, VALIDATION)
         Trial.of(samples[rows]).check("training identities")
@@ -94,7 +98,14 @@ class Frozen:
             return unit(network.neck(network.project(features))).cpu().numpy()
 
         training = {"steps": 0, "epochs": 0, "seconds": time.monotonic() - started, "best_step": 0}
-        return Fitted(network, embed, lambda r: option.features[r].numpy(), choice.scores, training)
+        return Fitted(
+            network,
+            embed,
+            lambda r: option.features[r].numpy(),
+            choice.scores,
+            training,
+            option.network,
+        )
 
 
 def _poolings(config: Config) -> list[Pooling]:

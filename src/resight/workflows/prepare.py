@@ -1,6 +1,7 @@
 """Everything before the first step: read the data, choose the settings, decode, split and check."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,13 +29,14 @@ from resight.workflows.evaluate import seen_by
 
 @dataclass(frozen=True)
 class Prepared:
-    """folds: The further splits of a cross-validation."""
+    """folds: The further splits of a cross-validation. seconds: Planned for each training."""
 
     config: Config
     samples: Samples
     folds: list[Samples]
     inputs: np.ndarray
     caveats: list[str]
+    seconds: float
 
 
 def prepare(
@@ -43,18 +45,11 @@ def prepare(
     spill: Path | None,
     emit: Listener,
     team: Team = ALONE,
+    repeats: int = 1,
 ) -> Prepared:
-    device = pick_device(asked.device)
-    hardware = team.by_leader(lambda: examine(device, team.size, timed=not asked.epochs))
+    pick_device(asked.device)  # a slip shows before the folders are walked
     found = read(data, asked, emit)
-    plan = make_plan(asked, profile(found), hardware)
-    samples, inputs, caveats = _decoded_and_split(found, plan.config, spill, emit)
-    _require_same_data(samples, team)
-    if leaves_fit_open(asked, plan.profile) and (
-        better := better_plan(asked, plan, samples, inputs, team, emit)
-    ):
-        plan = better  # all again at its size, exactly as a replay or a resume will do it
-        samples, inputs, caveats = _decoded_and_split(found, plan.config, spill, to_all())
+    plan, samples, inputs, caveats = planned(found, asked, split, repeats, spill, emit, team)
     folds = _folds(samples, plan, asked)
     caveats += _describe_split(samples, emit)
     if asked.start_from and protocol.SEEN not in caveats:
@@ -64,17 +59,38 @@ def prepare(
         sizes = (np.bincount(each[each.rows_in(TRAIN)].codes) for each in (samples, *folds))
         choose_batch(plan, min(sizes, key=len))
     _announce(plan, asked, emit)
-    return Prepared(plan.config, samples, folds, inputs, caveats)
+    return Prepared(plan.config, samples, folds, inputs, caveats, plan.training_seconds)
 
 
-def _decoded_and_split(
-    samples: Samples, config: Config, spill: Path | None, emit: Listener
-) -> tuple[Samples, np.ndarray, list[str]]:
-    size = pixels(config.size) if config.size and samples.vectors is None else None
-    samples, inputs = cache(samples, size, config, spill, emit)
-    protocol.report_copies(samples, emit)
-    samples, caveats = protocol.settle_bursts(samples, 2 * protocol.FEWEST, emit)
-    return split(samples, config), inputs, caveats
+def planned(
+    found: Samples,
+    asked: Config,
+    divide: Callable[[Samples, Config], Samples],
+    repeats: int,
+    spill: Path | None,
+    emit: Listener,
+    team: Team = ALONE,
+) -> tuple[Plan, Samples, np.ndarray, list[str]]:
+    """The plan, the samples as `divide` splits them, their inputs, and any caveats so far."""
+
+    def decoded(config: Config, emit: Listener) -> tuple[Samples, np.ndarray, list[str]]:
+        size = pixels(config.size) if config.size and found.vectors is None else None
+        samples, inputs = cache(found, size, config, spill, emit)
+        protocol.report_copies(samples, emit)
+        samples, caveats = protocol.settle_bursts(samples, 2 * protocol.FEWEST, emit)
+        return divide(samples, config), inputs, caveats
+
+    device = pick_device(asked.device)
+    hardware = team.by_leader(lambda: examine(device, team.size, timed=not asked.epochs))
+    plan = make_plan(asked, profile(found), hardware, repeats)
+    samples, inputs, caveats = decoded(plan.config, emit)
+    _require_same_data(samples, team)
+    if leaves_fit_open(asked, plan.profile) and (
+        better := better_plan(asked, plan, samples, inputs, team, emit)
+    ):
+        # All again at its size, exactly as a replay or a resume will do it.
+        return better, *decoded(better.config, to_all())
+    return plan, samples, inputs, caveats
 
 
 def _folds(samples: Samples, plan: Plan, asked: Config) -> list[Samples]:

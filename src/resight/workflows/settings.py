@@ -33,9 +33,9 @@ def asked_for(file: str | os.PathLike[str] | None, settings: dict[str, Any]) -> 
     return layered(from_file, settings | named | paths)
 
 
-def own_backbone(given: OwnBackbone | None) -> OwnBackbone | None:
+def own_backbone(argument: OwnBackbone | None) -> OwnBackbone | None:
     """Only the caller's own argument may name code to run: no file, which may be a stranger's."""
-    return None if isinstance(given, str) and not is_own(given) else given
+    return None if isinstance(argument, str) and not is_own(argument) else argument
 
 
 def with_earlier_model(asked: Config, out: Path) -> Config:
@@ -47,14 +47,22 @@ def with_earlier_model(asked: Config, out: Path) -> Config:
     fixed = read_architecture(earlier.file(runs.MODEL)).settings()
     if changes := _changes(asked, fixed):
         raise InputError(f"--start-from keeps that run's network, so drop these: {changes}.")
-    return layered(_given(asked), fixed, {"start_from": str(earlier.path.absolute())})
+    return layered(given(asked), fixed, {"start_from": str(earlier.path.absolute())})
+
+
+def require_resumable(resume: bool, overwrite: bool, out: object) -> None:
+    if resume and (overwrite or out is None):
+        raise InputError("--resume needs the run's folder as --out, and no --overwrite.")
 
 
 def as_before(run: Run, asked: Config) -> Config:
     if not run.has(runs.CHECKPOINT):
         advice = "It has finished" if run.has(runs.REPORT) else "Start a new run"
         raise InputError(f"{run.path} has no checkpoint to resume from. {advice}.")
-    before = Run.open(run).config
+    return as_in(Run.open(run).config, asked)
+
+
+def as_in(before: Config, asked: Config) -> Config:
     if changes := _changes(asked, before.model_dump(exclude=_OF_THE_MACHINE)):
         raise InputError(f"A resumed run keeps its settings, so drop these: {changes}.")
     return layered(before.model_dump(), asked.model_dump(include=_OF_THE_MACHINE))
@@ -71,16 +79,16 @@ def checked_loss(config: Config, own: Any) -> Config:
     # It was built for one set of classes, and it would carry one training's state into the next.
     if config.cross_validate or config.refit:
         raise InputError("To train more than once, give loss= a function of (num_classes, dim).")
-    return layered({"turns": False, "cross_validate": False}, _given(config))
+    return layered({"turns": False, "cross_validate": False}, given(config))
 
 
-def _given(config: Config) -> dict[str, Any]:
+def given(config: Config) -> dict[str, Any]:
     return config.model_dump(exclude_unset=True, exclude_none=True)
 
 
 def _changes(asked: Config, fixed: dict[str, Any]) -> str:
     return some_of(
         f"{name} was {fixed[name]}, not {value}"
-        for name, value in _given(asked).items()
+        for name, value in given(asked).items()
         if name in fixed and value != fixed[name]
     )

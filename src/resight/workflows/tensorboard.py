@@ -2,16 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 
-from resight.errors import InputError
-from resight.events import Event, Listener, Stepped, Validated
-
-
-def require_tensorboard() -> None:
-    if not find_spec("tensorboard"):
-        raise InputError("--tensorboard needs an extra: pip install 'resight[tensorboard]'.")
+from resight.events import Event, Listener, Looked, Stepped, Validated
 
 
 @contextmanager
@@ -24,6 +17,9 @@ def tensorboard_log(folder: Path) -> Iterator[Listener]:
                 values = {"train/loss": event.loss, "train/lr": event.lr, **event.stats}
             case Validated():
                 values = {"validation/map": event.map, "validation/rank1": event.rank1}
+            case Looked():
+                values = {f"term gradient/{name}": norm for name, norm in event.terms.items()}
+                values |= {f"layer gradient/{name}": norm for name, norm in event.layers.items()}
             case _:
                 return
         for name, value in values.items():

@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ import torch
 from resight import runs
 from resight.config_files import over_its_recipe
 from resight.data.samples import Samples
-from resight.errors import InputError
+from resight.errors import InputError, require_extra
 from resight.events import Event, Listener, Note, Working, log_notes, to_all
+from resight.folders import free_path
 from resight.models.backbones import OwnBackbone
 from resight.runs import Run
 from resight.team import join_team
+from resight.training.learner import Diverged
 from resight.training.memory import keep_freed_memory
 from resight.training.start import OwnLoss
 from resight.training.stopping import on_signals, stop_at_once
@@ -25,7 +28,7 @@ from resight.workflows.descent import Descent
 from resight.workflows.finish import finish
 from resight.workflows.frozen import Frozen
 from resight.workflows.prepare import prepare
-from resight.workflows.tensorboard import require_tensorboard, tensorboard_log
+from resight.workflows.tensorboard import tensorboard_log
 
 
 def train(
@@ -60,12 +63,11 @@ def train(
     """
     started = time.monotonic() if started is None else started
     asked = asking.asked_for(config, settings | {"loss": loss, "backbone": backbone})
-    if resume and (overwrite or out is None):
-        raise InputError("--resume needs the run's folder as --out, and no --overwrite.")
+    asking.require_resumable(resume, overwrite, out)
     team, own_loss = join_team(), None if isinstance(loss, str) else loss
     own_backbone = asking.own_backbone(backbone)
     listener = on_event if team.leads else to_all()
-    path = team.by_leader(lambda: out or runs.free_path(Path(data).resolve().stem))
+    path = team.by_leader(lambda: out or free_path(Path(data).resolve().stem))
     run = Run(Path(path).expanduser())
     with ExitStack() as stack:
         stack.enter_context(on_signals(stop_at_once))
@@ -76,7 +78,7 @@ def train(
             asked = team.by_leader(lambda: asking.as_before(run, asked))
         asked = asking.checked_loss(asked, own_loss)
         if asked.tensorboard:
-            require_tensorboard()
+            require_extra("--tensorboard", "tensorboard", "tensorboard")
         keep_freed_memory()
 
         early: list[Event] = []  # the folder is left alone until everything has been checked
@@ -99,6 +101,9 @@ def train(
             emit = to_all(emit, stack.enter_context(tensorboard_log(run.path / runs.TENSORBOARD)))
         try:
             finish(run, prepared, method.fit(prepared.folds, started, run, emit), team, emit)
+        except Diverged as error:
+            team.by_leader(partial(run.record, error.finding))
+            raise InputError(f"{error} The best model and the last checkpoint are kept.") from None
         except KeyboardInterrupt:
             if run.has(runs.CHECKPOINT):
                 again = f"To carry on, repeat with --out {run.path} --resume."

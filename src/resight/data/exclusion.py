@@ -1,0 +1,50 @@
+"""Leaving out the samples that a table lists."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+
+from resight.data.samples import Samples
+from resight.data.tables import PATH, read_table
+from resight.errors import InputError, counted, some_of
+from resight.events import Listener, Note
+
+_ANSWERS = {"yes|y|true|1|x": True, "no|n|false|0|": False}
+
+
+def without_listed(samples: Samples, table: Path, emit: Listener) -> Samples:
+    """Every row of the table counts, unless its leave_out column says no."""
+    cells = read_table(table, {"path": PATH, "leave out": "leave ?out|exclude"}, needed=["path"])
+    answers = cells.get("leave out", ["yes"] * len(cells["row"]))
+    listed = {
+        _plain(path, samples.source)
+        for row, path, answer in zip(cells["row"], cells["path"], answers, strict=True)
+        if _is_yes(answer, f"row {row} of {table}")
+    }
+    paths = [_plain(str(path), samples.source) for path in samples.paths]
+    if missing := sorted(listed.difference(paths)):
+        raise InputError(
+            f"{table} lists {counted(len(missing), 'sample')} that {samples.source} lacks: "
+            f"{some_of(map(repr, missing), 3)}. Mend or delete those rows."
+        )
+    kept = np.array([path not in listed for path in paths])
+    if not kept.any():
+        raise InputError(f"{table} leaves out every sample.")
+    emit(Note(f"Left out {counted((~kept).sum(), 'sample')}, as {table.name} asks."))
+    thinned = set(samples.labels[~kept])
+    return replace(samples, thinned=np.array([label in thinned for label in samples.labels]))[kept]
+
+
+def _is_yes(answer: str, where: str) -> bool:
+    for words, meaning in _ANSWERS.items():
+        if re.fullmatch(words, answer.lower()):
+            return meaning
+    raise InputError(f"leave_out is yes or no, but {where} says {answer!r}.")
+
+
+def _plain(path: str, source: Path) -> str:
+    text = path.encode(errors="backslashreplace").decode().replace("\\", "/")
+    return normalize("NFC", text.removeprefix(f"{source.as_posix()}/").removeprefix("./").strip())

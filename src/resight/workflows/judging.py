@@ -1,0 +1,125 @@
+"""Embeddings that can judge labels: from models that were not taught the doubtful ones."""
+
+import time
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from resight.config import Config, layered, seconds
+from resight.data.profile import profile
+from resight.data.samples import TRAIN, UNUSED, Samples
+from resight.diagnosis import audit_labels
+from resight.errors import InputError
+from resight.events import Listener, Note, Working
+from resight.labels import Codebook
+from resight.models.backbones import OwnBackbone
+from resight.team import ALONE
+from resight.training.budget import Clock
+from resight.training.defaults import choose_batch, make_plan
+from resight.training.hardware import Hardware
+from resight.training.plan import Plan
+from resight.workflows.descent import Descent, in_brief
+from resight.workflows.frozen import Frozen
+from resight.workflows.prepare import planned
+
+_MOST_MINUTES = 5
+_SCOUTING = 0.15  # of the budget, for each half
+_DOUBTFUL = -0.1  # a suspicion
+_ENOUGH_IDENTITIES = 20
+
+
+def bursts(samples: Samples) -> np.ndarray | None:
+    return samples.copies if samples.encounters is None else samples.encounters
+
+
+def judge_afresh(
+    found: Samples,
+    asked: Config,
+    own: OwnBackbone | None,
+    started: float,
+    spill: Path,
+    emit: Listener,
+) -> tuple[np.ndarray, Samples]:
+    """Two scouts, each trained on half the data, mark what is doubtful in the other half. The judge
+    is then trained on the rest. Returns its embeddings, and the samples that could be read.
+    """
+    asked = layered(asked.model_dump(), {"cross_validate": False, "validation_share": 0})
+    whole = replace(found, splits=None)
+    if not (asked.time or asked.epochs):
+        usual = make_plan(asked, profile(whole), Hardware()).config.time or ""
+        asked = layered(asked.model_dump(), {"time": f"{min(int(usual[:-1]), _MOST_MINUTES)}m"})
+        emit(Note(f"Chose time={asked.time}, to train the judges. More gives a sharper audit."))
+    plan, samples, inputs, _ = planned(whole, asked, lambda s, _: _taught(s), 1, spill, emit)
+    trainer = _Trainer(plan, samples, inputs, own, started, emit)
+    halves, doubtful = _halves(samples, asked.seed), np.zeros(len(samples), bool)
+    for number, half in enumerate((halves, ~halves), 1):
+        embeddings = trainer.embeddings(f"Training scout {number} of 2", ~half, _SCOUTING)
+        emit(Working("Checking the labels"))
+        doubtful |= half & _doubts(embeddings, samples)
+    if doubtful.mean() > 0.5:  # the scouts learnt too little to go by
+        doubtful[:] = False
+        emit(Note("The scouts doubt most labels, so this audit is weak. Give more --time.", True))
+    embeddings = trainer.embeddings("Training the judge", ~doubtful, 1 - 2 * _SCOUTING)
+    readable = set(samples.paths)
+    given = found[np.array([path in readable for path in found.paths])].splits
+    return embeddings, replace(samples, splits=given)
+
+
+def _taught(samples: Samples, rows: np.ndarray | bool = True) -> Samples:
+    splits = np.where(np.broadcast_to(rows, len(samples)), TRAIN, UNUSED)
+    return replace(samples, splits=splits.astype(object))
+
+
+def _halves(samples: Samples, seed: int) -> np.ndarray:
+    """By identity, so that a scout has no view on which of them are one. Few classes would leave
+    it nothing to go by, so those are each halved.
+    """
+    by_identity = samples.identities >= _ENOUGH_IDENTITIES
+    units = samples.codes if by_identity else Codebook().encode(samples.columns()["copies"])
+    return np.random.default_rng(seed).permutation(units.max() + 1)[units] % 2 == 0
+
+
+def _doubts(embeddings: np.ndarray, samples: Samples) -> np.ndarray:
+    audit = audit_labels(embeddings, samples.labels, bursts(samples))
+    names = {mixture.name for mixture in audit.mixtures}
+    names.update(name for pair in audit.twins for name in (pair.first, pair.second))
+    return (audit.suspicion > _DOUBTFUL) | np.array([label in names for label in samples.labels])
+
+
+class _Trainer:
+    def __init__(
+        self,
+        plan: Plan,
+        samples: Samples,
+        inputs: np.ndarray,
+        own: OwnBackbone | None,
+        started: float,
+        emit: Listener,
+    ):
+        self._plan, self._samples, self._inputs = plan, samples, inputs
+        self._own, self._emit, self._frozen = own, emit, None
+        if plan.config.fit == "whitening":
+            self._frozen = Frozen(plan.config, samples, inputs, own, ALONE, emit)
+        total = seconds(plan.config.time) if plan.config.time else 0
+        self._seconds = max(total - (time.monotonic() - started), total / 2)
+
+    def embeddings(self, stage: str, taught: np.ndarray, share: float) -> np.ndarray:
+        """Of every sample, by a model that learns from some, in a share of the budget."""
+        samples, plan = _taught(self._samples, taught), deepcopy(self._plan)
+        sizes = np.bincount(samples[taught].codes)
+        if len(sizes) < 2:
+            raise InputError("There are too few samples to train a judge on. Give --model.")
+        if self._frozen:
+            return self._frozen.fit_once(samples).embed(np.arange(len(samples)))
+        choose_batch(plan, sizes)
+        budget: dict[str, object] = {"time": f"{share * self._seconds:f}s"}
+        if plan.config.epochs:
+            budget = {"epochs": round(plan.config.epochs * share / taught.mean()) or 1}
+        config = layered(plan.config.model_dump(), budget)
+        descent = Descent(config, samples, self._inputs, self._own, None, ALONE)
+        fitted = descent.fit_once(Clock(time.monotonic(), 1), partial(in_brief, stage, self._emit))
+        self._emit(Working("Embedding"))
+        return fitted.embed(np.arange(len(samples)))

@@ -1,0 +1,67 @@
+"""Scoring the models of a comparison, on data that is decoded once."""
+
+import json
+from dataclasses import asdict
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from resight.config import Config
+from resight.data import protocol
+from resight.data.loading import cache
+from resight.data.protocol import Trial
+from resight.data.reader import read
+from resight.data.samples import SCORED, TRAIN, VALIDATION
+from resight.diagnosis.contrast import by_identity
+from resight.errors import InputError
+from resight.events import Listener
+from resight.team import ALONE
+from resight.training.embedding import embed_rows
+from resight.workflows.fitting import Fitted
+from resight.workflows.prepare import Prepared
+
+
+class Scoreboard:
+    """The validation and test identities, and any other data. `checksum` tells if they change."""
+
+    def __init__(self, prepared: Prepared, other: Any, spill: Path, emit: Listener):
+        samples, self.caveats = prepared.samples, prepared.caveats
+        self._parts = {
+            "validation": (Trial.of(samples, VALIDATION), prepared.inputs),
+            "test": (Trial.of(samples, *SCORED), prepared.inputs),
+        }
+        tables = [samples]
+        if other:
+            how = Config(cameras=prepared.config.cameras, bursts=prepared.config.bursts)
+            found, shape = protocol.scored_part(read(other, how, emit)), prepared.inputs.shape[1:3]
+            if (None if found.vectors is None else found.vectors.shape[1:]) != (
+                None if samples.vectors is None else shape
+            ):
+                raise InputError(f"{other} must hold what DATA does: images, or vectors as long.")
+            found, inputs = cache(found, None if len(shape) == 1 else shape, how, spill, emit)
+            found, caveats = protocol.settled(found, emit)
+            known = samples[samples.rows_in(TRAIN, VALIDATION)]
+            caveats += protocol.seen_caveat(found, known, emit)
+            self.caveats = self.caveats + [f"other data: {caveat}" for caveat in caveats]
+            self._parts["other"] = Trial.of(found), inputs
+            tables.append(found)
+        marks = [
+            (list(t.labels), list(t.columns()["fingerprints"]), t.rows_in(TRAIN).tolist())
+            for t in tables
+        ]
+        self.checksum = blake2b(json.dumps(marks).encode()).hexdigest()
+
+    def of(self, fitted: Fitted, trained: bool) -> dict[str, Any]:
+        network = fitted.network if trained else fitted.untrained
+        result: dict[str, Any] = {"findings": list(map(asdict, fitted.findings)) * trained}
+        for name, (trial, inputs) in self._parts.items():
+            scores = trial.scores(embed_rows(network, inputs, trial.rows, ALONE))
+            sums, sizes = by_identity(scores)
+            result[name] = {
+                "map": scores.map,
+                "rank1": scores.recall_at(1),
+                "gallery_size": scores.gallery_size,
+                "sums": sums,
+                "sizes": sizes,
+            }
+        return result | {"steps": fitted.training["steps"] * trained}

@@ -1,0 +1,109 @@
+"""The trials of `resight tune`, as Optuna proposes and prunes them."""
+
+import warnings
+from itertools import count
+from typing import Any
+
+import numpy as np
+import optuna
+
+from resight.data.protocol import Trial
+from resight.data.samples import VALIDATION
+from resight.diagnosis import audit_labels
+from resight.diagnosis.contrast import Repeats, by_identity
+from resight.events import Event, Listener, Note, Validated
+from resight.training.advice import NOISY
+from resight.training.learner import Diverged
+from resight.training.search_space import Space
+from resight.workflows.descent import in_brief
+from resight.workflows.experiment import Experiment
+
+_VALIDATIONS = 3
+_BEFORE_LEARNING = 5  # trials, before the sampler and the pruner go by what they have seen
+
+
+class Search:
+    def __init__(self, experiment: Experiment, space: Space, emit: Listener):
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._experiment, self._space, self._emit = experiment, space, emit
+        self._validation = Trial.of(experiment.prepared.samples, VALIDATION)
+        seed = experiment.prepared.config.seed
+        with warnings.catch_warnings(action="ignore"):  # that multivariate is experimental
+            sampler = optuna.samplers.TPESampler(
+                n_startup_trials=_BEFORE_LEARNING, multivariate=True, seed=seed
+            )
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=_BEFORE_LEARNING - 2)
+        self._study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+        self._study.enqueue_trial(space.start)
+        self.trials: list[dict[str, Any]] = []
+        self._scores: dict[int, Repeats] = {}
+
+    def run_trial(self) -> None:
+        trial, space = self._study.ask(), self._space
+        for name, (low, high, is_log) in space.ranges.items():
+            trial.suggest_float(name, low, high, log=is_log)
+        trial.suggest_categorical("dim", space.dims)
+        settings, stage = space.settings(trial.params), f"Trial {trial.number + 1}"
+        record = {"trial": trial.number + 1, "settings": settings, "map": None}
+        try:
+            fitted = self._experiment.fit(self._pruning(trial, stage), _VALIDATIONS, **settings)
+        except (optuna.TrialPruned, Diverged) as stop:
+            self._study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+            outcome = record["state"] = "diverged" if isinstance(stop, Diverged) else "pruned"
+        else:
+            embeddings = fitted.embed(self._validation.rows)
+            scores = self._validation.scores(embeddings)
+            self._study.tell(trial, scores.map)
+            sums, sizes = by_identity(scores)
+            self._scores[trial.number] = Repeats(np.array([sums]), np.array(sizes))
+            record |= {"map": scores.map, "state": "complete"}
+            outcome = f"validation mAP {100 * scores.map:.1f}"
+            if not trial.number:
+                self._allow_for_noise(embeddings)
+        self.trials.append(record)
+        self._emit(
+            Note(f"{stage}, {'; '.join(f'{k}={v}' for k, v in settings.items())}: {outcome}.")
+        )
+
+    def summary(self) -> dict[str, Any] | None:
+        if not (scores := self._scores):
+            return None
+        best, first = max(scores, key=lambda number: scores[number].map), min(scores)
+        gain, noise = (
+            scores[best].map - scores[first].map,
+            scores[best].noise(scores[first], max(2, len(scores))),
+        )
+        verdict = f"Trial {best + 1} beats trial {first + 1} by {100 * gain:.1f} mAP on validation"
+        verdict += (
+            f", which is {'more than' if gain > noise else 'within'} noise (± {100 * noise:.1f})."
+        )
+        return {
+            "verdict": verdict
+            if best != first
+            else f"No trial beat the first, of {len(self.trials)}.",
+            "best": self.trials[best],
+            "identities": len(scores[best].sizes),
+            "gallery_size": len(self._validation.rows),
+            "trials": self.trials,
+        }
+
+    def _pruning(self, trial: optuna.Trial, stage: str) -> Listener:
+        seen, epochs = count(1), self._experiment.prepared.config.epochs
+
+        def listen(event: Event) -> None:
+            in_brief(stage, self._emit, event)
+            if isinstance(event, Validated) and event.step and event.epoch != epochs:
+                trial.report(event.map, number := next(seen))
+                if number < _VALIDATIONS and trial.should_prune():
+                    raise optuna.TrialPruned
+
+        return listen
+
+    def _allow_for_noise(self, embeddings: np.ndarray) -> None:
+        """The first model never saw the validation identities, so it can judge their labels."""
+        noise = float(audit_labels(embeddings, self._validation.samples.labels).is_wrong.mean())
+        if noise >= NOISY:
+            self._emit(
+                Note(f"About {noise:.0%} of the labels look wrong, so a gentler loss is next.")
+            )
+            self._study.enqueue_trial(self._space.start_under(noise))
