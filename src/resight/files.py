@@ -42,3 +42,10 @@ def intact(path: Path) -> Iterator[Path]:
 def read_json(path: Path) -> Any:
     with intact(path):
         return json.loads(path.read_bytes())
+
+
+def require_new(target: Path, suffix: str, overwrite: bool) -> None:
+    if target.suffix.lower() != suffix:
+        raise InputError(f"--out must end in {suffix}, which {target} does not.")
+    if target.exists() and not overwrite:
+        raise InputError(f"{target} exists. Give --overwrite or another --out.")

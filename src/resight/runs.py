@@ -3,21 +3,26 @@
 import json
 import os
 from contextlib import AbstractContextManager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from resight.config import Config, layered
 from resight.config_files import read_settings
-from resight.data.samples import Samples, column
+from resight.data.protocol import SEEN
+from resight.data.samples import SCORED, VALIDATION, Samples, column
 from resight.errors import InputError
 from resight.events import Event, Working
 from resight.files import intact, read_json, replacing, write_json
 from resight.folders import claimed
-from resight.models.backbones import OwnBackbone
-from resight.models.model import Model
+from resight.metrics.calibration import Calibration
+from resight.models.exported import Exported
+
+if TYPE_CHECKING:
+    from resight.models.backbones import OwnBackbone
+    from resight.models.model import Model
 
 FORMAT = 3
 
@@ -31,6 +36,7 @@ METRICS = "metrics.json"
 EMBEDDINGS = "embeddings.npy"
 THUMBNAILS = "thumbnails.npz"
 REPORT = "report.html"
+GALLERY = "gallery.db"  # the user's own work, which no new run replaces
 TSNE = "tsne.png"
 HELD_OUT_MODEL = "held-out.safetensors"
 HELD_OUT_EMBEDDINGS = "held-out.npy"
@@ -125,10 +131,30 @@ class Run:
             return [json.loads(line) for line in path.read_bytes().splitlines()]
 
     def model(
-        self, device: str | None = None, backbone: OwnBackbone | None = None, held_out: bool = False
-    ) -> Model:
+        self,
+        device: str | None = None,
+        backbone: "OwnBackbone | None" = None,
+        held_out: bool = False,
+    ) -> "Model":
+        from resight.models.model import Model  # torch, which an exported model does without
+
         name = HELD_OUT_MODEL if held_out and self.is_refitted else MODEL
-        return Model.load(self.file(name), device, backbone)
+        model = Model.load(self.file(name), device, backbone)
+        if not model.calibration and all(map(self.has, (SAMPLES, EMBEDDINGS, METRICS))):
+            model.calibration = self.calibrate()  # before format 3, none was stored
+        return model
+
+    def calibrate(self) -> Calibration:
+        """On the identities that the scored model did not learn from."""
+        samples, caveat = self.samples, ""
+        # A whitening head is computed from the validation identities too.
+        rows = samples.rows_in(*SCORED, *[VALIDATION] * (self.config.fit == "descent"))
+        rows = rows[samples[rows].is_named]
+        if self.is_refitted:
+            caveat = "they were measured on the model before its refit"
+        if SEEN in self.metrics["caveats"]:
+            caveat = "they were measured on identities that the model was trained on"
+        return Calibration.of(self.held_out_embeddings[rows], samples.labels[rows], caveat)
 
     def checkpoint(self, training: int) -> Path:
         """Training 0 is that of the run's own split. Further folds and a refit follow."""
@@ -167,7 +193,8 @@ class Run:
             (self.path / _REPLACED).rmdir()
 
     def save_samples(self, samples: Samples) -> None:
-        table = {name: v.tolist() for name, v in samples.columns().items() if v.ndim == 1}
+        columns = replace(samples, vectors=None, sketches=None, contents=None).columns()
+        table = {name: values.tolist() for name, values in columns.items()}
         write_json(self.path / SAMPLES, {"source": str(samples.source), **table}, indent=None)
 
     def save_embeddings(self, name: str, embeddings: np.ndarray) -> None:
@@ -207,10 +234,18 @@ class Run:
 
 
 def load(
-    run: str | os.PathLike[str], device: str | None = None, backbone: OwnBackbone | None = None
-) -> Model:
-    """The model of a run. One that was trained on a backbone of your own needs it again."""
-    return Run.open(run).model(device, backbone)
+    run: str | os.PathLike[str], device: str | None = None, backbone: "OwnBackbone | None" = None
+) -> "Model | Exported":
+    """The model of a run, or an exported one. A run on a backbone of your own needs it again."""
+    if (path := Path(run).expanduser()).suffix.lower() != ".onnx" or path.is_dir():
+        return Run.open(run).model(device, backbone)
+    if not path.exists():
+        raise InputError(f"There is nothing at {run}.")
+    if device not in (None, "cpu"):
+        raise InputError(
+            "resight runs an exported model on the CPU. For a GPU, use its run folder."
+        )
+    return Exported.load(path)
 
 
 def upgraded(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,16 @@
-"""The processes that torchrun starts for one job. Alone, every method here costs nothing."""
+"""The processes that torchrun starts for one job. Alone, nothing here even imports torch."""
 
 import atexit
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
-
-import torch
-from torch import Tensor, distributed
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from resight.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Item = TypeVar("Item")
 
@@ -32,6 +32,8 @@ class Team:
         """Everyone's items, in rank order."""
         if self.size == 1:
             return items
+        from torch import distributed
+
         lists: list[Any] = [None] * self.size
         distributed.all_gather_object(lists, items)
         return [item for part in lists for item in part]
@@ -45,6 +47,8 @@ class Team:
             except (InputError, OSError) as error:
                 outcome[0] = error
         if self.size > 1:
+            from torch import distributed
+
             distributed.broadcast_object_list(outcome)
         (result,) = outcome
         if isinstance(result, Exception):
@@ -55,16 +59,20 @@ class Team:
         """Each value's maximum over the team."""
         if self.size == 1:
             return list(values)
+        import torch
+
         shared = torch.tensor(values, dtype=torch.float64)
-        distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+        torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX)
         return shared.tolist()
 
-    def average(self, tensors: Iterable[Tensor]) -> None:
+    def average(self, tensors: "Iterable[Tensor]") -> None:
         """In place, and in one message."""
         if self.size == 1 or not (parts := list(tensors)):
             return
+        import torch
+
         flat = torch.cat([part.flatten() for part in parts])
-        distributed.all_reduce(flat)
+        torch.distributed.all_reduce(flat)
         means = flat.div_(self.size).split([part.numel() for part in parts])
         torch._foreach_copy_(parts, [m.view_as(p) for m, p in zip(means, parts, strict=True)])
 
@@ -75,8 +83,12 @@ ALONE = Team()
 @cache
 def join_team() -> Team:
     """A program that has a process group of its own decides for itself who does what."""
-    launched = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
-    if not launched or distributed.is_initialized():
+    if "TORCHELASTIC_RUN_ID" not in os.environ or int(os.environ["WORLD_SIZE"]) == 1:
+        return ALONE
+    import torch
+    from torch import distributed
+
+    if distributed.is_initialized():
         return ALONE
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())

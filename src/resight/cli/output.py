@@ -1,17 +1,21 @@
 """Results on stdout, as tables or JSON."""
 
 import json
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import ValidationError
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from resight.config import explain
 from resight.options import Scoring
+from resight.team import join_team
 
 if TYPE_CHECKING:
     from resight.runs import Run
@@ -44,7 +48,9 @@ def say(text: str, style: str | None = None) -> None:
     console().print(printable(text), style=style)
 
 
-def show_error(message: str) -> None:
+def show_error(error: Exception) -> None:
+    cause = error.__cause__
+    message = explain(cause) if isinstance(cause, ValidationError) else str(error)
     console(stderr=True).print(f"Error: {printable(message)}", style="red")
 
 
@@ -115,13 +121,11 @@ def show_embedded(out: Path, rows: int, dim: int, as_json: bool) -> None:
 
 def _is_follower() -> bool:
     """Under torchrun, the first process prints the results for all."""
-    from resight.team import join_team  # it loads torch, which --help must not
-
     return not join_team().leads
 
 
 def show_json(content: Summary) -> None:
-    print(json.dumps(content, indent=2))
+    print(json.dumps(content, indent=2, default=os.fspath), flush=True)
 
 
 def _show_scores(

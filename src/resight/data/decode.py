@@ -33,7 +33,9 @@ def decode(pictures: Sequence[Picture], size: Size) -> Iterator[Chunk]:
     cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # torchrun's processes share
     workers = min(cores, 16, len(pictures)) or 1
     length = max(1, min(512, _CHUNK_BYTES // (3 * size[0] * size[1]), len(pictures) // workers))
-    many_files = len(pictures) >= _WORTH_PROCESSES and all(isinstance(p, str) for p in pictures)
+    many_files = len(pictures) >= _WORTH_PROCESSES and all(
+        isinstance(p, str | images.Crop) for p in pictures
+    )
     if len(pictures) <= length:
         yield _chunk(pictures, 0, size)
         return

@@ -2,11 +2,12 @@
 
 import io
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from math import nan
-from typing import Any
+from math import ceil, nan
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
@@ -16,11 +17,23 @@ from resight.errors import InputError
 
 register_heif_opener()
 
-Picture = str | os.PathLike[str] | Image.Image | np.ndarray
+
+class Crop(NamedTuple):
+    """box: Left, top, right and bottom, in the pixels of the upright image."""
+
+    path: str
+    box: tuple[float, ...]
+
+
+Picture = str | os.PathLike[str] | Image.Image | np.ndarray | Crop | Callable[[], Any]
 Size = tuple[int, int]  # height, width
 
 #: On a broken file, Pillow's many parsers raise nearly every kind of error that there is.
 UNREADABLE = Exception
+TooLarge = Image.DecompressionBombError
+
+# Not all that Pillow knows: EPS, for one, would run another program on a stranger's file.
+_FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "HEIF", "AVIF"]
 
 _TURN = Image.Transpose
 _UPRIGHT = {
@@ -34,29 +47,57 @@ _UPRIGHT = {
 }
 
 
+def opened(file: str | os.PathLike[str] | IO[bytes]) -> Image.Image:
+    return Image.open(file, formats=_FORMATS)
+
+
 def load(picture: Picture, size: Size) -> tuple[np.ndarray, float]:
     """The pixels [height, width, 3], and when the photo was taken, in seconds (NaN if unknown)."""
-    if isinstance(picture, str | os.PathLike):
-        with Image.open(picture) as image:
-            image.draft(None, (max(size),) * 2)  # a JPEG decodes far faster at a reduced scale
-            return _fitted(image, size), _time_taken(image)
+    if callable(picture):
+        return load(picture(), size)
+    if isinstance(picture, str | os.PathLike | Crop):
+        path, box = picture if isinstance(picture, Crop) else (picture, None)
+        with opened(path) as image:
+            return load_opened(image, size, box)
     return _fitted(picture if isinstance(picture, Image.Image) else _from_array(picture), size), nan
 
 
-def upright_size(path: str | os.PathLike[str]) -> Size:
-    with Image.open(path) as image:
+def load_opened(
+    image: Image.Image, size: Size, box: tuple[float, ...] | None = None
+) -> tuple[np.ndarray, float]:
+    # A JPEG decodes far faster at a reduced scale.
+    full = max(image.size)
+    zoom = min(image.size) / min(box[2] - box[0], box[3] - box[1]) if box else 1
+    image.draft(None, (ceil(max(size) * max(zoom, 1)),) * 2)
+    box = box and tuple(edge * max(image.size) / full for edge in box)
+    return _fitted(image, size, box), _time_taken(image)
+
+
+def upright_size(picture: Picture) -> Size:
+    if isinstance(picture, Crop):
+        left, top, right, bottom = picture.box
+        return ceil(bottom - top), ceil(right - left)
+    if callable(picture):
+        return upright_size(picture())
+    if not isinstance(picture, str | os.PathLike):
+        return (picture if isinstance(picture, Image.Image) else _from_array(picture)).size[::-1]
+    with opened(picture) as image:
         sideways = _tag(image, ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return image.size if sideways and image.format != "TIFF" else image.size[::-1]
 
 
-def _fitted(image: Image.Image, size: Size) -> np.ndarray:
+def _fitted(image: Image.Image, size: Size, box: tuple[float, ...] | None = None) -> np.ndarray:
     profile = image.info.get("icc_profile")
     image.load()  # which turns a TIFF by itself
     # Not ImageOps.exif_transpose: it writes the EXIF back, and fails on any mistyped tag.
     turn = _UPRIGHT.get(_tag(image, ExifTags.Base.Orientation))
     image = _opaque(_eight_bit(image))
     image = image if turn is None else image.transpose(turn)
-    image = image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
+    left, top, right, bottom = box or (0, 0, *image.size)
+    inside = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
+    if inside[0] >= inside[2] or inside[1] >= inside[3]:
+        raise InputError("its box lies outside it")
+    image = image.resize(size[::-1], Image.Resampling.BILINEAR, inside, reducing_gap=3)
     if profile and (transform := _to_srgb(profile, image.mode)):
         return np.asarray(transform.apply(image))
     return np.asarray(image.convert("RGB"))

@@ -3,8 +3,6 @@
 from hashlib import blake2b
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from resight.data.samples import Samples
 from resight.labels import Codebook, Groups
@@ -23,8 +21,12 @@ def fingerprints(inputs: np.ndarray) -> list[str]:
 def components(count: int, links: list[Links]) -> np.ndarray:
     """A group number for each of `count` things, shared by all that a chain of links joins."""
     left, right = (np.concatenate(side) for side in zip(*links, strict=True))
+    if np.array_equal(left, right):  # as for one photo, which need not wait for SciPy to load
+        return np.arange(count, dtype=np.int32)
+    from scipy.sparse import coo_array, csgraph
+
     graph = coo_array((np.ones(len(left), bool), (left, right)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
+    return csgraph.connected_components(graph, directed=False)[1]
 
 
 def equals(codes: np.ndarray) -> Links:

@@ -1,6 +1,5 @@
 """One pass over the data: hand on the model's inputs, and learn what only the pixels can tell."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +11,10 @@ from resight.config import Reading
 from resight.data import likeness
 from resight.data.decode import decode
 from resight.data.images import Size
+from resight.data.reader import read
 from resight.data.samples import Samples, column
 from resight.errors import InputError, counted, some_of
-from resight.events import Listener, Note, Working
+from resight.events import Listener, Note, Working, to_all
 from resight.labels import Codebook
 from resight.team import ALONE, Team
 
@@ -39,15 +39,15 @@ def stream(
         return with_copies(samples, reading)
     assert size
     prints, times, sketches, failed = [], [], [], []
-    paths = [f"{samples.source}{os.sep}{path}" for path in samples.paths[rows]]
-    for chunk in decode(paths, size):
+    pictures = samples[np.arange(len(samples))[rows]].pictures
+    for chunk in decode(pictures, size):
         if len(chunk.pixels):
             take(chunk.pixels)
         prints += likeness.fingerprints(chunk.pixels)
         times.append(chunk.times)
         sketches.append(chunk.sketches)
         failed += [(rows.start + row, why) for row, why in chunk.failures.items()]
-        emit(Working("Reading images", len(prints) + len(failed), len(paths)))
+        emit(Working("Reading images", len(prints) + len(failed), len(pictures)))
     prints, times, sketches = team.joined(prints), team.joined(times), team.joined(sketches)
     failures = dict(team.joined(failed))
     broken = [f"{samples.paths[row]} ({why})" for row, why in failures.items()]
@@ -81,6 +81,19 @@ def cache(
         samples = stream(samples, size, reading, lambda pixels: file.write(pixels.data), emit)
         file.flush()
         return samples, np.memmap(file, np.uint8, "r+", shape=(len(samples), *size, 3))
+
+
+def inputs_again(samples: Samples, size: Size | None, need: str, emit: Listener) -> np.ndarray:
+    """Of some of a run's samples, which must be as they were. `need` says what wants them."""
+    if not samples.source.exists():
+        raise InputError(f"{need} needs the run's data, which is no longer at {samples.source}.")
+    found = read(samples.source, Reading(bursts=False), to_all(), need_labels=False)
+    places = {key: row for row, key in enumerate(found.sources)}
+    if (rows := [places.get(key, -1) for key in samples.sources]) and min(rows) >= 0:
+        again, inputs = cache(found[np.array(rows)], size, Reading(bursts=False), None, emit)
+        if np.array_equal(again.columns()["fingerprints"], samples.columns()["fingerprints"]):
+            return inputs
+    raise InputError(f"{need} needs the run's samples, but they have changed in {samples.source}.")
 
 
 def with_copies(samples: Samples, reading: Reading, times: np.ndarray | None = None) -> Samples:

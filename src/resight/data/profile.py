@@ -46,10 +46,11 @@ def profile(samples: Samples) -> Profile:
     if samples.vectors is not None:
         return Profile(None, False, *counts)
     sizes, strokes = [], []
-    for path in np.random.default_rng(0).permutation(pool.paths):
+    pictures = pool.pictures
+    for row in np.random.default_rng(0).permutation(len(pool)):
         with suppress(images.UNREADABLE):  # decoding will name it
-            strokes.append(_is_strokes(images.load(samples.source / path, (64, 64))[0]))
-            sizes.append(images.upright_size(samples.source / path))
+            strokes.append(_is_strokes(images.load(pictures[row], (64, 64))[0]))
+            sizes.append(images.upright_size(pictures[row]))
         if len(sizes) == _LOOKS:
             break
     if not sizes:

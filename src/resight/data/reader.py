@@ -7,8 +7,9 @@ from pathlib import Path
 from resight.config import Reading
 from resight.data.exclusion import without_listed
 from resight.data.folders import read_folder
-from resight.data.samples import GALLERY, QUERY, Samples
+from resight.data.samples import GALLERY, QUERY, Samples, column
 from resight.data.vectors import read_vectors
+from resight.data.walk import is_image
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note
 
@@ -23,6 +24,12 @@ def read(
         raise InputError(f"There is nothing at {data}.")
     elif path.suffix.lower() == ".npz":
         samples = read_vectors(path, emit, need_labels)
+    elif is_image(path.name):
+        if need_labels:
+            raise InputError(
+                f"{data} is one photo, and nothing says whose. To enrol it, give --name."
+            )
+        samples = Samples(path, column([path.name]), column([""]))
     else:
         raise InputError(f"{data} is neither a folder of images nor an .npz file of vectors.")
     if reading.exclude:
@@ -36,6 +43,25 @@ def read(
     if need_labels:
         emit(Note(f"Found {samples.describe()}: {some_of(samples.names, 3)}."))
     return samples
+
+
+def read_all(
+    places: list[str | os.PathLike[str]], reading: Reading, emit: Listener, need_labels: bool
+) -> Samples:
+    """One DATA, or several photos and folders."""
+    if not places:
+        raise InputError("Give a photo, or a folder of them.")
+    if len(places) == 1:
+        return read(places[0], reading, emit, need_labels)
+    parts = [read(place, reading, emit, need_labels) for place in places]
+    if any(part.vectors is not None for part in parts):
+        raise InputError("Give a file of vectors on its own.")
+    return Samples(
+        source=Path.cwd(),
+        paths=column(source for part in parts for source in part.sources),
+        labels=column(label for part in parts for label in part.labels),
+        contents=column(picture for part in parts for picture in part.pictures),
+    )
 
 
 def _labelled(samples: Samples, emit: Listener) -> Samples:

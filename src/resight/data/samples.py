@@ -1,5 +1,6 @@
 """The table that every form of DATA becomes."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from resight.data.images import Crop, Picture
 from resight.errors import counted
 from resight.labels import Codebook
 
@@ -49,11 +51,13 @@ class Samples:
     """One row for each image or vector. A column that the data lacks is None."""
 
     source: Path
-    paths: np.ndarray  # relative to the source; for vectors, the row's name
+    paths: np.ndarray  # from the source, or from beside it if it is a file; or else a row's name
     labels: np.ndarray
     cameras: np.ndarray | None = None
     splits: np.ndarray | None = None
     vectors: np.ndarray | None = None
+    boxes: np.ndarray | None = None  # left, top, right and bottom, or None for a whole image
+    contents: np.ndarray | None = None  # the pictures themselves, where they are not files
     encounters: np.ndarray | None = None  # equal for photos of one burst
     fingerprints: np.ndarray | None = None  # a hash of the model's input
     sketches: np.ndarray | None = None  # tiny flattened pictures
@@ -87,6 +91,34 @@ class Samples:
     def views(self) -> np.ndarray | None:
         """What the camera rule goes by: a match within one view does not count."""
         return self.encounters if self.cameras is None else self.cameras
+
+    @property
+    def is_named(self) -> np.ndarray:
+        return np.array([not str(label).startswith(DISTRACTOR) for label in self.labels], bool)
+
+    @property
+    def pictures(self) -> list[Picture]:
+        if self.contents is not None:
+            return list(self.contents)
+        if self.boxes is None:
+            return list(self._files)
+        pairs = zip(self._files, self.boxes, strict=True)
+        return [Crop(file, tuple(box)) if box else file for file, box in pairs]
+
+    @property
+    def sources(self) -> list[str]:
+        """Where each came from, in words that hold outside this table."""
+        if self.source.suffix.lower() == ".npz":
+            return list(map(str, self.paths))
+        if self.boxes is None:
+            return self._files
+        pairs = zip(self._files, self.boxes, strict=True)
+        return [f"{file} {list(box)}" if box else file for file, box in pairs]
+
+    @property
+    def _files(self) -> list[str]:
+        root = str(self.source.parent if self.source.is_file() else self.source)
+        return [os.path.join(root, path) for path in self.paths]  # noqa: PTH118 (ten times as fast)
 
     def rows_in(self, *splits: str) -> np.ndarray:
         if self.splits is None:

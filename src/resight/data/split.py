@@ -52,8 +52,7 @@ def other_folds(samples: Samples, config: Config) -> list[Samples]:
 
 
 def all_for_training(samples: Samples) -> Samples:
-    names = set(samples.names)
-    usable = np.array([label in names for label in samples.labels]) & (samples.splits != UNUSED)
+    usable = samples.is_named & (samples.splits != UNUSED)
     return replace(samples, splits=np.where(usable, TRAIN, UNUSED).astype(object))
 
 

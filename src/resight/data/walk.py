@@ -17,11 +17,15 @@ _IMAGE = re.compile(
 _LITTER = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN|Thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
+def is_image(name: str) -> bool:
+    return bool(_IMAGE.search(name))
+
+
 def find_images(root: Path, emit: Listener) -> list[Parts]:
     """In a fixed order, through symbolic links."""
     images, others = [], Counter[str]()
     for parts in _files(str(root), (), frozenset()):
-        if _IMAGE.search(parts[-1]):
+        if is_image(parts[-1]):
             images.append(parts)
         else:
             others[Path(parts[-1]).suffix.lower() or "no extension"] += 1

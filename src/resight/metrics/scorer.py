@@ -31,14 +31,24 @@ class Scorer:
     """Higher is nearer: a score is a cosine, or minus a squared distance in some unit.
 
     Identical gallery rows get identical scores, which a matrix product alone does not give.
-    With a torch `device`, the products are taken there.
+    With a torch `device`, the products are taken there. With `as_is`, scores are the rows' plain
+    products: nothing is copied or examined, and identical rows may differ by rounding.
     """
 
-    def __init__(self, query: np.ndarray, gallery: np.ndarray, metric: Metric, device: Any = None):
+    def __init__(
+        self,
+        query: np.ndarray,
+        gallery: np.ndarray,
+        metric: Metric,
+        device: Any = None,
+        as_is: bool = False,
+    ):
         require_one_of("metric", metric, get_args(Metric))
         self.metric = metric
         self._factors: tuple[np.ndarray, np.ndarray] | None = None
-        if metric == "euclidean":
+        if as_is:
+            self.query, self.gallery = query, gallery
+        elif metric == "euclidean":
             self.query, self.gallery, self._unit = with_lengths(query, gallery)
         elif codes := as_whole_numbers(query, gallery):
             # Their products are exact and often tie, which normalising first would undo.
@@ -48,7 +58,9 @@ class Scorer:
             self.gallery = unit_rows(gallery)
             self.query = self.gallery if query is gallery else unit_rows(query)
         # Each row that has a twin, the kind that it is of, and the first row of each kind.
-        self.twins, self.kinds, self.firsts = repeated_rows(self.gallery)
+        self.twins, self.kinds, self.firsts = repeated_rows(
+            self.gallery[:1] if as_is else self.gallery
+        )
         sides = self.query, self.gallery
         self._product = on_cpu(*sides) if device is None else on_device(*sides, device)
 

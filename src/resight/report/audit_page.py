@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from resight.data.decode import decode
 from resight.data.profile import Profile
 from resight.data.samples import Samples
@@ -70,9 +72,7 @@ def _shown(case: Case, samples: Samples, jpegs: dict[int, bytes]) -> dict[str, A
 def _jpegs(samples: Samples, rows: list[int], shape: tuple[int, int]) -> dict[int, bytes]:
     """From the files again, since the model's input may be too small to judge by eye."""
     height, width = (max(1, round(side * _SIDE / max(shape))) for side in shape)
-    chunks = list(
-        decode([str(samples.source / samples.paths[row]) for row in rows], (height, width))
-    )
+    chunks = list(decode(samples[np.array(rows, int)].pictures, (height, width)))
     gone = {place for chunk in chunks for place in chunk.failures}
     there = (row for place, row in enumerate(rows) if place not in gone)
     return dict(zip(there, (jpeg(p, _SIDE) for chunk in chunks for p in chunk.pixels), strict=True))

@@ -15,7 +15,7 @@ from resight.data import protocol
 from resight.data.loading import with_copies
 from resight.data.profile import Profile, profile
 from resight.data.reader import read
-from resight.data.samples import DISTRACTOR, SCORED, TRAIN, VALIDATION, Samples
+from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
 from resight.diagnosis import LabelAudit, audit_labels
 from resight.errors import InputError, counted, some_of
 from resight.events import Event, Listener, Note, Working, log_notes, to_all
@@ -84,7 +84,7 @@ def audit(
         events: list[Event] = []
         emit = to_all(on_event, events.append)
         found = read(data, how, emit)
-        found = found[np.array([not str(name).startswith(DISTRACTOR) for name in found.labels])]
+        found = found[found.is_named]
         if found.identities < protocol.FEWEST:
             raise InputError("An audit needs two identities or more.")
         judged = _by_a_run(run, own, found, how, emit) if run else None

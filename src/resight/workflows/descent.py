@@ -44,7 +44,7 @@ class Descent:
         self._own_loss = own_loss
         torch.manual_seed(config.seed)
         if config.start_from:
-            self._start = runs.load(config.start_from, "cpu", own_backbone).network
+            self._start = Run.open(config.start_from).model("cpu", own_backbone).network
         else:
             self._start = build_network(config, inputs, own_backbone)
         self._random = torch.get_rng_state()

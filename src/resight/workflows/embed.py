@@ -1,8 +1,9 @@
 """`resight embed`: a run's embeddings of any data."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,14 @@ from resight.data.samples import Samples
 from resight.data.vectors import write_vectors
 from resight.errors import InputError
 from resight.events import Listener, log_notes, to_all
-from resight.models.backbones import OwnBackbone
-from resight.models.model import Model
+from resight.files import require_new
+from resight.models.embedder import Embedder
 from resight.options import Embedding
 from resight.runs import load
 from resight.team import join_team
+
+if TYPE_CHECKING:
+    from resight.models.backbones import OwnBackbone
 
 
 class Embedded(NamedTuple):
@@ -31,7 +35,7 @@ def embed(
     out: str | os.PathLike[str] | None = None,
     *,
     overwrite: bool = False,
-    backbone: OwnBackbone | None = None,
+    backbone: "OwnBackbone | None" = None,
     on_event: Listener = log_notes,
     **options: Any,
 ) -> Embedded:
@@ -44,7 +48,7 @@ def embed(
     emit = on_event if team.leads else to_all()
     target = None if out is None else Path(out).expanduser()
     if target:
-        team.by_leader(lambda: _check_target(target, overwrite))
+        team.by_leader(lambda: require_new(target, ".npz", overwrite))
     model = load(run, how.device, backbone)
     embedded = embed_samples(model, read(data, how, emit, need_labels=False), how, emit)
     if target:
@@ -52,7 +56,14 @@ def embed(
     return embedded
 
 
-def embed_samples(model: Model, samples: Samples, how: Embedding, emit: Listener) -> Embedded:
+def embed_samples(
+    model: Embedder,
+    samples: Samples,
+    how: Embedding,
+    emit: Listener,
+    also: Callable[[np.ndarray], object] = len,
+) -> Embedded:
+    """`also` is shown the inputs as they pass."""
     if (model.size is None) != (samples.vectors is not None):
         takes, given = ("images", "vectors") if model.size else ("vectors", "images")
         raise InputError(f"This run's model takes {takes}, but {samples.source} holds {given}.")
@@ -61,18 +72,10 @@ def embed_samples(model: Model, samples: Samples, how: Embedding, emit: Listener
 
     def take(inputs: np.ndarray) -> None:
         parts.append(model.embed_inputs(inputs, flip=how.flip))
+        also(inputs)
 
     samples = stream(samples, model.size, how, take, emit, team)
     return Embedded(np.concatenate(team.joined(parts)), samples)
-
-
-def _check_target(target: Path, overwrite: bool) -> None:
-    if target.suffix.lower() != ".npz":
-        raise InputError(
-            f"--out must end in .npz, which holds the paths beside the vectors: not {target}."
-        )
-    if target.exists() and not overwrite:
-        raise InputError(f"{target} exists. Give --overwrite or another --out.")
 
 
 def _write(target: Path, embedded: Embedded) -> None:

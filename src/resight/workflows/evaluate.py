@@ -10,7 +10,7 @@ import numpy as np
 from resight import metrics
 from resight.config import Reading, checked
 from resight.data import protocol
-from resight.data.loading import with_copies
+from resight.data.loading import inputs_again, with_copies
 from resight.data.protocol import Trial
 from resight.data.reader import read
 from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
@@ -120,10 +120,10 @@ def _own_test_split(
     if not how.flip:
         return Embedded(run.held_out_embeddings[test.rows], test.samples), caveats
     model = run.model(how.device, backbone, held_out=True)
-    vectors, again = embed_samples(model, test.samples, how, emit)
-    if again.columns()["fingerprints"].tolist() != test.samples.columns()["fingerprints"].tolist():
-        raise InputError(f"--flip needs the test images, but they have changed in {again.source}.")
-    return Embedded(vectors, test.samples), caveats
+    inputs = inputs_again(test.samples, model.size, "--flip", emit)
+    return Embedded(
+        model.tuned_for(len(inputs)).embed_inputs(inputs, flip=True), test.samples
+    ), caveats
 
 
 def _other_data(

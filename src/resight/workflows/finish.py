@@ -14,6 +14,7 @@ from resight.events import Listener, Working
 from resight.files import write_json
 from resight.metrics import Scores
 from resight.models.model import Model
+from resight.models.network import Network
 from resight.report.run_page import write_report
 from resight.runs import Run
 from resight.team import Team
@@ -33,7 +34,7 @@ def finish(run: Run, prepared: Prepared, models: Models, team: Team, emit: Liste
     scored = embeddings.get(runs.HELD_OUT_EMBEDDINGS, embeddings[runs.EMBEDDINGS])
     metrics = _metrics(prepared, models, lambda rows: scored[rows])
     emit(Working("Writing the report"))
-    team.by_leader(lambda: _write(run, prepared, embeddings, metrics))
+    team.by_leader(lambda: _write(run, prepared, kept[runs.MODEL].network, embeddings, metrics))
 
 
 def _metrics(prepared: Prepared, models: Models, embedded: Embed) -> dict[str, Any]:
@@ -66,11 +67,16 @@ def _scores(samples: Samples, embed: Embed, splits: tuple[str, ...] = SCORED) ->
 
 
 def _write(
-    run: Run, prepared: Prepared, embeddings: dict[str, np.ndarray], metrics: dict[str, Any]
+    run: Run,
+    prepared: Prepared,
+    delivered: Network,
+    embeddings: dict[str, np.ndarray],
+    metrics: dict[str, Any],
 ) -> None:
     for name, rows in embeddings.items():
         run.save_embeddings(name, rows)
     write_json(run.path / runs.METRICS, metrics)
+    Model(delivered, run.calibrate()).save(run.path / runs.MODEL)
     if (sketches := prepared.samples.sketches) is not None:
         write_thumbnails(run.path / runs.THUMBNAILS, prepared.inputs, sketches)
     write_report(run)

@@ -1,0 +1,113 @@
+"""The commands that advise on the loss, the settings and the labels."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import resight
+from resight import cli
+from resight.cli import verdicts
+from resight.cli.flags import Json, Switch, given
+from resight.cli.progress import listening
+from resight.options import Auditing, Comparing, Tuning
+
+
+def compare(
+    data: Path,
+    /,
+    *,
+    other: Path | None = None,
+    out: Path | None = None,
+    config: Path | None = None,
+    resume: Switch = False,
+    overwrite: Switch = False,
+    json: Json = False,
+    settings: Annotated[
+        Comparing | None, Parameter(name="*", group="Settings", negative_iterable="")
+    ] = None,
+) -> None:
+    """Find which loss suits this data, and whether the difference is more than noise.
+
+    Args:
+        data: As for train.
+        other: A second data set, on which every model is scored too.
+        out: The folder to write. The default is a new one under runs/.
+        config: A TOML or JSON file of train's settings. Flags win over it.
+        resume: Carry on in --out. Further losses and seeds may be added.
+        overwrite: Replace the comparison in --out.
+    """
+    with listening() as listener:
+        result = resight.compare(
+            data,
+            out,
+            other=other,
+            config=config,
+            resume=resume,
+            overwrite=overwrite,
+            on_event=listener,
+            **given(settings),
+        )
+    verdicts.show_comparison(result, json)
+
+
+def tune(
+    data: Path,
+    /,
+    *,
+    out: Path | None = None,
+    config: Path | None = None,
+    overwrite: Switch = False,
+    json: Json = False,
+    settings: Annotated[Tuning | None, Parameter(name="*", group="Settings")] = None,
+) -> None:
+    """Search for margins, scales, weights, the learning rate and the embedding's length.
+
+    Args:
+        data: As for train.
+        out: The folder to write. The default is a new one under runs/.
+        config: A TOML or JSON file of train's settings, to start from.
+        overwrite: Replace the search in --out.
+    """
+    with listening() as listener:
+        result = resight.tune(
+            data,
+            out,
+            config=config,
+            overwrite=overwrite,
+            on_event=listener,
+            started=cli.STARTED,
+            **given(settings),
+        )
+    verdicts.show_tuned(result, json)
+
+
+def audit(
+    data: Path,
+    /,
+    *,
+    model: Path | None = None,
+    out: Path | None = None,
+    overwrite: Switch = False,
+    json: Json = False,
+    options: Annotated[Auditing | None, Parameter(name="*", group="Options")] = None,
+) -> None:
+    """Find wrong labels, duplicates and leaks. The data is only read.
+
+    Args:
+        data: As for train.
+        model: A run whose model is to judge, unless it was trained on these identities.
+        out: The folder to write. The default is a new one under runs/.
+        overwrite: Replace the audit in --out, and any edits to its table.
+    """
+    with listening() as listener:
+        result = resight.audit(
+            data,
+            out,
+            model=model,
+            overwrite=overwrite,
+            on_event=listener,
+            started=cli.STARTED,
+            **given(options),
+        )
+    verdicts.show_audit(result, json)

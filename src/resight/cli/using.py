@@ -1,0 +1,242 @@
+"""The commands that put a model to work."""
+
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import resight
+from resight.cli.flags import Json, OwnBackbone, Switch, given
+from resight.cli.output import say, show_json, show_table
+from resight.cli.progress import listening
+from resight.errors import counted, some_of
+from resight.options import Embedding
+
+Model = Annotated[Path, Parameter(help="A run folder, or an exported .onnx file.")]
+Options = Annotated[Embedding | None, Parameter(name="*", group="Options")]
+GalleryFile = Annotated[
+    Path | None,
+    Parameter(help="A gallery file. The default is the run's own, which starts with its data."),
+]
+Far = Annotated[float, Parameter(help="The share of strangers that may be accepted.")]
+
+_GROUPS_SHOWN = 20
+
+
+def enroll(
+    run: Model,
+    /,
+    *photos: Path,
+    name: str | None = None,
+    gallery: GalleryFile = None,
+    backbone: OwnBackbone = None,
+    json: Json = False,
+    options: Options = None,
+) -> None:
+    """Add individuals to a gallery. It needs no further training.
+
+    Args:
+        photos: Photos or folders, with --name. Or else labelled DATA, as for train.
+        name: Whose they all are.
+    """
+    with listening() as listener:
+        done = resight.enroll(
+            run,
+            photos,
+            name,
+            gallery=gallery,
+            backbone=backbone,
+            on_event=listener,
+            **given(options),
+        )
+    if json:
+        return show_json(asdict(done))
+    repeats = f" {done.repeats:,} were there already." * bool(done.repeats)
+    holds = f"{counted(done.items, 'item')} of {counted(done.identities, 'identity')}"
+    return say(f"Added {done.added:,}.{repeats} {done.gallery} holds {holds}.")
+
+
+def search(
+    run: Model,
+    /,
+    *photos: Path,
+    gallery: GalleryFile = None,
+    k: int = 5,
+    far: Far = 0.01,
+    exact: Switch = False,
+    backbone: OwnBackbone = None,
+    json: Json = False,
+    options: Options = None,
+) -> None:
+    """Say who is in each photo, or "unknown".
+
+    Args:
+        photos: Photos, or folders of them.
+        k: How many matches to list.
+        exact: Pass over the gallery's index, if it has one.
+    """
+    with listening() as listener:
+        found = resight.search(
+            run,
+            photos,
+            gallery=gallery,
+            k=k,
+            far=far,
+            exact=exact,
+            backbone=backbone,
+            on_event=listener,
+            **given(options),
+        )
+    if json:
+        answers = [vars(a) | {"matches": [m._asdict() for m in a.matches]} for a in found.answers]
+        return show_json(asdict(found) | {"answers": answers})
+    for answer in found.answers:
+        say(f"{answer.probe}: {answer.name}", style="bold")
+        for match in answer.matches:
+            mark = "" if match.known else " (too low)"
+            say(f"  {match.score:.3f}{mark}  {match.label}  {match.source or ''}")
+    return say(
+        f"Among {counted(found.identities, 'identity')}, a name needs a score above "
+        f"{found.threshold.score:.3f}, for a false-accept rate of {far:g}."
+    )
+
+
+def verify(
+    run: Model,
+    first: Path,
+    second: Path,
+    /,
+    *,
+    far: Far = 0.01,
+    backbone: OwnBackbone = None,
+    json: Json = False,
+    options: Options = None,
+) -> None:
+    """Say whether two photos are of one individual."""
+    with listening() as listener:
+        found = resight.verify(
+            run, first, second, far=far, backbone=backbone, on_event=listener, **given(options)
+        )
+    if json:
+        return show_json(asdict(found))
+    return say(
+        f"{'Same' if found.same else 'Different'}: the score is {found.score:.3f}, and the "
+        f"threshold {found.threshold.score:.3f} for a false-accept rate of {far:g}."
+    )
+
+
+def cluster(
+    run: Model,
+    /,
+    *photos: Path,
+    out: Path | None = None,
+    threshold: float | None = None,
+    overwrite: Switch = False,
+    backbone: OwnBackbone = None,
+    json: Json = False,
+    options: Options = None,
+) -> None:
+    """Group unlabelled photos into individuals, and find duplicates.
+
+    Args:
+        photos: Photos, or folders of them.
+        out: A CSV file to write, with each photo's group.
+        threshold: The mean cosine at which groups join. Higher gives more and purer groups.
+        overwrite: Replace that file if it exists.
+    """
+    with listening() as listener:
+        found = resight.cluster(
+            run,
+            photos,
+            out,
+            threshold=threshold,
+            overwrite=overwrite,
+            backbone=backbone,
+            on_event=listener,
+            **given(options),
+        )
+    if json:
+        return show_json(asdict(found))
+    groups = found.groups[:_GROUPS_SHOWN]
+    show_table(["Group", "Photos", "First"], ([n, len(g), g[0]] for n, g in enumerate(groups, 1)))
+    for copies in found.duplicates[:_GROUPS_SHOWN]:
+        say(f"Copies: {some_of(copies)}")
+    return say(
+        f"{counted(len(found.groups), 'group')} at a threshold of {found.threshold:.2f}, and "
+        f"{counted(len(found.duplicates), 'set')} of copies. "
+        + (f"All are in {out}." if out else "To list every photo, give --out FILE.csv.")
+    )
+
+
+def export(
+    run: Path,
+    /,
+    *,
+    out: Path | None = None,
+    int8: Annotated[Switch, Parameter(name="--int8")] = False,
+    overwrite: Switch = False,
+    backbone: OwnBackbone = None,
+    json: Json = False,
+) -> None:
+    """Write the model as one ONNX file, with its preprocessing and thresholds.
+
+    Args:
+        run: A run folder.
+        out: The .onnx file. The default is in the run folder.
+        int8: Quantise it, and measure what that costs in mAP. It needs the run's data.
+        overwrite: Replace that file if it exists.
+    """
+    with listening() as listener:
+        done = resight.export(
+            run, out, int8=int8, overwrite=overwrite, backbone=backbone, on_event=listener
+        )
+    if json:
+        return show_json(asdict(done))
+    if done.map is not None and done.int8_map is not None:
+        say(f"int8 takes the test mAP from {100 * done.map:.1f} to {100 * done.int8_map:.1f}.")
+    checked = f"In float32 its cosine with PyTorch's embeddings is {done.cosine:.6f}."
+    return say(f"Wrote {done.path} ({done.bytes / 1e6:.1f} MB). {checked}")
+
+
+def serve(
+    run: Model,
+    /,
+    *,
+    gallery: GalleryFile = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    far: Far = 0.01,
+    device: str | None = None,
+    backbone: OwnBackbone = None,
+    json: Json = False,
+) -> None:
+    """Answer searches over HTTP, with a page to drop photos on.
+
+    Args:
+        host: The address to listen on. Any but loopback needs a token.
+        port: 0 picks a free one.
+        token: A secret that clients must send. Set RESIGHT_TOKEN, to keep it from other users.
+        device: A torch device, such as cpu or cuda:1.
+    """
+    with ExitStack() as starting:
+        listener = starting.enter_context(listening())
+
+        def ready(url: str) -> None:
+            starting.close()  # the progress bar
+            show_json({"url": url}) if json else say(f"Serving at {url}")
+
+        resight.serve(
+            run,
+            gallery=gallery,
+            host=host,
+            port=port,
+            token=token,
+            far=far,
+            device=device,
+            backbone=backbone,
+            on_event=listener,
+            on_ready=ready,
+        )

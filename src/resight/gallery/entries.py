@@ -1,0 +1,53 @@
+"""Checking what is handed to a gallery."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from resight.errors import InputError, some_of
+from resight.metrics.geometry import unit_rows
+from resight.metrics.inputs import Vectors, as_rows, require_same_length
+
+Name = str | int
+
+
+def checked_vectors(vectors: Vectors, dim: int | None) -> np.ndarray:
+    """Rows of length 1. A single vector is one row."""
+    rows = as_rows(vectors[None] if getattr(vectors, "ndim", 2) == 1 else vectors, "vectors")
+    if dim and rows.shape[1] != dim:
+        raise InputError(f"The gallery holds vectors of length {dim}, not {rows.shape[1]}.")
+    if not (has_direction := rows.any(1)).all():
+        raise InputError(
+            f"Row {some_of(np.flatnonzero(~has_direction))} of the vectors is all zeros."
+        )
+    return unit_rows(rows)
+
+
+def checked_names(names: Any, count: int) -> list[Name]:
+    """One name may serve all rows."""
+    names = names.tolist() if hasattr(names, "tolist") else names
+    names = (
+        names
+        if isinstance(names, Iterable) and not isinstance(names, str | bytes)
+        else [names] * count
+    )
+    names = [name.item() if hasattr(name, "item") else name for name in names]
+    require_same_length("names", len(names), "vectors", count)
+    for name in names:
+        if not (
+            name.strip() if isinstance(name, str) else isinstance(name, int) and abs(name) < 2**63
+        ):
+            raise InputError(f"A name is some text or a whole number, not {name!r}.")
+    return [storable(name) if isinstance(name, str) else name for name in names]
+
+
+def one_for_each(what: str, values: Iterable[Any] | None, count: int) -> list[Any]:
+    listed = [None] * count if values is None else list(values)
+    require_same_length(what, len(listed), "vectors", count)
+    return listed
+
+
+def storable(text: str) -> str:
+    """A file's name may hold bytes that are no text."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

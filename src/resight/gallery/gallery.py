@@ -1,0 +1,290 @@
+"""The gallery: named embeddings in one SQLite file."""
+
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from resight.errors import InputError, require_count
+from resight.gallery import index
+from resight.gallery.database import Database, State
+from resight.gallery.entries import Name, checked_names, checked_vectors, one_for_each, storable
+from resight.gallery.searcher import Searcher
+from resight.gallery.vectors import STORED, as_arrays, originals
+from resight.labels import Codebook
+from resight.metrics.calibration import FAR, Threshold
+from resight.metrics.inputs import Vectors
+from resight.models.embedder import Embedder
+
+UNKNOWN = "unknown"
+
+
+class Item(NamedTuple):
+    id: int
+    name: Name
+    source: str | None
+
+
+class Match(NamedTuple):
+    """name: The item's, or "unknown" if its score is too low to tell it from a stranger's.
+    label: The item's name in either case.
+    """
+
+    name: Name
+    score: float
+    known: bool
+    label: Name
+    id: int
+    source: str | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """name: Of the best match, or "unknown"."""
+
+    probe: str
+    name: Name
+    known: bool
+    matches: list[Match]
+
+
+def answer(probe: str, matches: list[Match]) -> Answer:
+    known = bool(matches) and matches[0].known
+    return Answer(probe, matches[0].name if known else UNKNOWN, known, matches)
+
+
+class Gallery:
+    """It is created if it is not there. With no path, it lies in memory.
+
+    It records a `model`, and from then on refuses any other. With one, it can answer "unknown".
+
+    >>> gallery = Gallery(None)
+    >>> gallery.add([[1, 0], [0, 1]], ["Ada", "Bob"])
+    [1, 2]
+    >>> gallery.search([[0.1, 1]], k=1)[0][0].name
+    'Bob'
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None, model: Embedder | None = None):
+        self.path = None if path is None else Path(path).expanduser().resolve()
+        if self.path:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.model, self._database = model, Database(self.path)
+        self._sql, self._searcher = self._database.sql, Searcher(self._database)
+        if model:
+            self._claim(model)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._sql.close()
+        self._searcher.forget()
+
+    def __len__(self) -> int:
+        return self._state().items
+
+    @property
+    def identities(self) -> int:
+        return self._state().identities
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has never held anything."""
+        state = self._state()
+        return not (state.items or state.removals)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """The changes within are stored together, or not at all."""
+        try:
+            with self._database.transaction(writes=True):
+                self._database.update(changes=self._state().changes + 1)
+                yield
+        except BaseException:
+            self._searcher.forget()  # it may have seen what is now undone
+            raise
+        self._database.wipe()
+
+    def add(
+        self,
+        vectors: Vectors,
+        names: Name | Iterable[Name],
+        sources: Iterable[Any] | None = None,
+        thumbnails: Iterable[bytes | None] | None = None,
+    ) -> list[int]:
+        """Returns each row's id. A row that its name has already keeps the id that it has."""
+        with self.transaction():
+            state = self._state()
+            rows = checked_vectors(vectors, state.dim)
+            names = checked_names(names, len(rows))
+            sources = [
+                s and storable(os.fspath(s)) for s in one_for_each("sources", sources, len(rows))
+            ]
+            thumbnails = one_for_each("thumbnails", thumbnails, len(rows))
+            old_ids, old_vectors, old_names = self._stored_under(set(names), rows.shape[1])
+            everything = np.vstack([old_vectors, rows]) if len(old_ids) else rows
+            firsts = originals(everything, Codebook().encode(old_names + names))[len(old_ids) :]
+            new = np.flatnonzero(firsts == len(old_ids) + np.arange(len(rows))).tolist()
+            (last,) = self._sql.execute(
+                "SELECT coalesce(max(seq), 0) FROM sqlite_sequence"
+            ).fetchone()
+            ids = np.append(old_ids, np.zeros(len(rows), int))
+            ids[len(old_ids) + np.array(new, int)] = fresh = range(last + 1, last + 1 + len(new))
+            self._sql.executemany(
+                "INSERT INTO items VALUES (?, ?, ?, ?)",
+                ((n, names[r], sources[r], thumbnails[r]) for n, r in zip(fresh, new, strict=True)),
+            )
+            stored = rows.astype(STORED, copy=False)
+            self._sql.executemany(
+                "INSERT INTO vectors VALUES (?, ?)",
+                ((n, stored[r].data) for n, r in zip(fresh, new, strict=True)),
+            )
+            identities = state.identities + len(set(names).difference(old_names))
+            self._database.update(
+                dim=rows.shape[1], items=state.items + len(new), identities=identities
+            )
+        return ids[firsts].tolist()
+
+    def remove(self, name: Name | None = None, *, ids: Iterable[int] | None = None) -> int:
+        """All of a name's items, or some by id. Returns how many there were.
+
+        They are wiped from the files, which rewrites the store and drops any index.
+        """
+        if (name is None) == (ids is None):
+            raise InputError("Give a name to remove, or else ids.")
+        with self.transaction():
+            wanted = [item.id for item in self.list(name)] if ids is None else [*map(int, ids)]
+            for table in ("vectors", "items"):
+                query = f"DELETE FROM {table} WHERE id IN (SELECT value FROM json_each(?))"
+                count = self._sql.execute(query, [json.dumps(wanted)]).rowcount
+            if count:
+                self._recount(removals=self._state().removals + 1, index_name=None)
+        return count
+
+    def rename(self, old: Name, new: Name) -> int:
+        """Returns how many items there were. If `new` is in use, the two become one."""
+        old, new = checked_names([old, new], 2)
+        with self.transaction():
+            count = self._sql.execute(
+                "UPDATE items SET name = ? WHERE name = ?", [new, old]
+            ).rowcount
+            self._recount()
+        return count
+
+    def names(self) -> dict[Name, int]:
+        """How many items each has."""
+        with self._database.transaction():
+            return dict(self._sql.execute("SELECT name, count(*) FROM items GROUP BY name"))
+
+    def name_for(self, typed: str) -> Name:
+        """A typed name is text, but it means a number if only that is enrolled."""
+        is_number = re.fullmatch(r"0|-?[1-9][0-9]{0,17}", typed)
+        return int(typed) if is_number and self.list(int(typed)) and not self.list(typed) else typed
+
+    def thumbnail(self, id: int) -> bytes | None:
+        with self._database.transaction():
+            row = self._sql.execute("SELECT thumbnail FROM items WHERE id = ?", [id]).fetchone()
+        return row and row[0]
+
+    def threshold(self, far: float = FAR) -> Threshold:
+        """What a search must beat, at the gallery's present size."""
+        if not self.model:
+            raise InputError("A threshold comes from the model: open the gallery with model=.")
+        state = self._state()
+        return self.model.threshold(far, state.identities, state.items)
+
+    def search(
+        self, vectors: Vectors, k: int = 5, *, far: float | None = None, exact: bool = False
+    ) -> list[list[Match]]:
+        """For each probe, its k best items.
+
+        Args:
+            far: The share of strangers that may be given a name. The default is 0.01.
+            exact: Pass over any index.
+        """
+        require_count(k=k)
+        with self._database.transaction():
+            state = self._database.state()
+            probes, k = checked_vectors(vectors, state.dim), min(k, state.items)
+            least = -np.inf
+            if self.model or far is not None:
+                least = self.threshold(FAR if far is None else far).score
+            if not (k and len(probes)):
+                return [[] for _ in probes]
+            ids, scores = (a.ravel().tolist() for a in self._searcher.best(state, probes, k, exact))
+            details = self._searcher.details(ids)
+        make = Match._make
+        matches = [
+            make((name if score > least else UNKNOWN, score, score > least, name, id, source))
+            for id, score, (name, source) in zip(ids, scores, details, strict=True)
+        ]
+        return [matches[start : start + k] for start in range(0, len(matches), k)]
+
+    def build_index(self) -> float:
+        """Make searches approximate and fast, until an item is removed. Later additions are
+        searched exactly beside it. Returns its recall@10 on some of the items.
+        """
+        with self._database.transaction():
+            state = self._database.state()
+            if not self.path or state.items < 2:
+                raise InputError("An index needs a gallery in a file, with two items or more.")
+            loaded = self._searcher.loaded(state)
+            ids, vectors = loaded.ids, loaded.vectors
+        built, breadth, recall = index.build(ids, vectors)
+        with self.transaction():
+            if self._state().removals != state.removals:
+                raise InputError("Items were removed while the index was built. Build it again.")
+            name = f"-index-{secrets.token_hex(8)}"
+            index.save(built, Path(f"{self.path}{name}"))
+            self._database.update(
+                index_name=name, indexed_up_to=int(ids[-1]), index_breadth=breadth
+            )
+        with self._database.transaction(writes=True):
+            self._database.drop_stale_indexes()
+        return recall
+
+    def _state(self) -> State:
+        with self._database.transaction():
+            return self._database.state()
+
+    def _claim(self, model: Embedder) -> None:
+        fingerprint, state = model.fingerprint, self._state()
+        if state.model is None and state.dim in (None, model.dim):
+            with self._database.transaction(writes=True):
+                query = "UPDATE state SET model = coalesce(model, ?), dim = coalesce(dim, ?)"
+                self._sql.execute(query, [fingerprint, model.dim])
+        if self._state()[:2] != (model.dim, fingerprint):
+            raise InputError(
+                f"{self.path} holds another model's embeddings, which cannot be compared with this "
+                "one's. Use that model, or enrol the photos into a new gallery."
+            )
+
+    def _stored_under(self, names: set[Name], dim: int) -> tuple[np.ndarray, np.ndarray, Any]:
+        query = "SELECT id, vector, name FROM items JOIN vectors USING (id) WHERE name = ?"
+        rows = sorted(row for name in names for row in self._sql.execute(query, [name]))
+        return *as_arrays((row[:2] for row in rows), dim), [row[2] for row in rows]
+
+    def _recount(self, **more: object) -> None:
+        query = "SELECT count(*), count(DISTINCT name) FROM items"
+        items, identities = self._sql.execute(query).fetchone()
+        self._database.update(items=items, identities=identities, **more)
+
+    def list(self, name: Name | None = None) -> "list[Item]":  # last, as it hides the type's name
+        """All items, or those of one name, in the order in which they were added."""
+        where, values = ("", []) if name is None else ("WHERE name = ?", checked_names(name, 1))
+        with self._database.transaction():
+            rows = self._sql.execute(
+                f"SELECT id, name, source FROM items {where} ORDER BY id", values
+            )
+            return [*map(Item._make, rows)]

@@ -1,0 +1,112 @@
+"""How high a stranger scores, measured on held-out identities, for a gallery of any size."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from math import expm1, log1p
+
+import numpy as np
+
+from resight.errors import InputError
+from resight.labels import Codebook, Groups
+from resight.metrics.clustering import best_threshold
+from resight.metrics.geometry import unit_rows
+from resight.metrics.inputs import Labels, Vectors, as_rows, require_same_length
+from resight.metrics.scorer import Scorer
+
+FAR = 0.01
+
+_RATES = np.geomspace(1e-7, 1, 57)
+_MOST_EACH, _MOST_ROWS, _MOST_PROBES, _MOST_CLUSTERED = 32, 40_000, 4000, 2000
+_INDEPENDENT = 10  # an identity's further photos repeat its errors, and are no more evidence
+_ENOUGH_ERRORS = 3
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """score: Accept a cosine above this.
+    far: The share of strangers that it is meant to accept.
+    lowest_far: The least that the held-out identities can vouch for, at this size of gallery.
+    supported: Whether that is low enough. If not, more strangers than `far` may be accepted.
+    """
+
+    score: float
+    far: float
+    lowest_far: float
+    supported: bool
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """scores: [photos of each identity, identities, rate]. A stranger's best score in such a
+        gallery passes this one at that rate.
+    trials: How many of the strangers that were tried count as independent.
+    linkage: The threshold at which the identities clustered best.
+    caveat: Why they were not quite held out, if so.
+    """
+
+    photos: list[int]
+    identities: list[int]
+    scores: list[list[list[float]]]
+    trials: int
+    linkage: float
+    caveat: str = ""
+
+    @classmethod
+    def of(cls, embeddings: Vectors, labels: Labels, caveat: str = "") -> "Calibration":
+        """From identities that the model was not trained on."""
+        units, codes = unit_rows(as_rows(embeddings, "embeddings")), Codebook().encode(labels)
+        require_same_length("labels", len(codes), "embeddings", len(units))
+        if not codes.max():
+            raise InputError("Thresholds need two held-out identities or more.")
+        groups, rng = Groups.of(codes), np.random.default_rng(0)
+        most = int(min(np.median(groups.sizes), _MOST_EACH))
+        drawn = rng.permutation(len(groups.sizes))[: _MOST_ROWS // most]
+        members = [rng.permutation(groups.rows(code))[:_MOST_EACH] for code in drawn]
+        rows, owners = np.concatenate(members), np.arange(len(drawn)).repeat([*map(len, members)])
+        probes = rng.permutation(len(rows))[:_MOST_PROBES]
+        gallery = np.stack([np.resize(own, most) for own in members], axis=1)  # [photo, identity]
+        photos, identities = _doublings(most), _doublings(len(drawn) - 1)
+        scores = _tails(units[rows[probes]], owners[probes], units[gallery], photos, identities)
+        trials = int(np.bincount(owners[probes]).clip(0, _INDEPENDENT).sum())
+        linkage = best_threshold(units[rows[:_MOST_CLUSTERED]], owners[:_MOST_CLUSTERED])
+        return cls(photos, identities, scores.round(6).tolist(), trials, linkage, caveat)
+
+    def threshold(self, far: float = FAR, identities: int = 1, items: int = 1) -> Threshold:
+        """For a gallery of so many items of so many identities. The default is for one pair."""
+        if not 0 < far < 1:
+            raise InputError(f"A false-accept rate lies between 0 and 1, such as 0.01, not {far}.")
+        each = max(1, items / max(1, identities))
+        # A photo beyond those that were measured adds less risk than a new identity would.
+        size = max(1, identities) * max(1, each / self.photos[-1]) ** 0.5
+        column = int(np.searchsorted(self.identities, size, "right")) - 1
+        # Such a gallery is several of the nearest measured one, each with a chance to err.
+        times = size / self.identities[column]
+        rate = -expm1(log1p(-far) / times)
+        least = _ENOUGH_ERRORS * self.identities[column] / (self.trials * self.identities[-1])
+        by_photos = [np.interp(np.log(rate), np.log(_RATES), own[column]) for own in self.scores]
+        score = float(np.interp(np.log(each), np.log(self.photos), by_photos))
+        lowest = 1 - (1 - min(least, 1)) ** times
+        return Threshold(score, far, lowest, far >= lowest)
+
+
+def _doublings(most: int) -> list[int]:
+    return sorted({most, *(2**power for power in range(most.bit_length()))})
+
+
+def _tails(
+    probes: np.ndarray, owners: np.ndarray, gallery: np.ndarray, photos: list[int], sizes: list[int]
+) -> np.ndarray:
+    """Each probe is a stranger to the other identities, dealt into galleries of each size."""
+    count, rng = gallery.shape[1], np.random.default_rng(0)
+    best, tails = np.full((len(probes), count), -1, np.float32), []
+    others = np.arange(count) != owners[:, None]
+    for first, last in pairwise([0, *photos]):
+        scorer = Scorer(probes, np.concatenate(gallery[first:last]), "cosine", as_is=True)
+        tops = scorer.map_rows(lambda rows, scores: scores.reshape(len(rows), -1, count).max(1))
+        rivals = np.maximum(best, np.concatenate(tops), out=best)[others].reshape(len(best), -1)
+        rivals = rng.permuted(rivals, axis=1).T.copy()
+        for size in sizes:
+            dealt = rivals[: len(rivals) // size * size].reshape(size, -1)
+            rising = np.sort(dealt.max(0))
+            tails.append(rising[-1 - (_RATES * (len(rising) - 1)).astype(int)])
+    return np.array(tails, float).reshape(len(photos), len(sizes), -1)

@@ -1,0 +1,69 @@
+"""Grouping embeddings into individuals."""
+
+import numpy as np
+
+from resight.labels import Codebook
+from resight.metrics.geometry import unit_rows
+from resight.metrics.inputs import Vectors, as_rows
+from resight.metrics.nearest import nearest
+
+
+def cluster(embeddings: Vectors, threshold: float) -> np.ndarray:
+    """A group number for each row, by average linkage: two groups join while the mean cosine
+    between their rows is above the threshold. No array of all pairs is held.
+
+    >>> cluster([[1, 0], [0, 1], [1, 0.1]], threshold=0.8).tolist()
+    [0, 1, 0]
+    """
+    units = unit_rows(as_rows(embeddings, "embeddings"))
+    # Equal rows would tie, and join one pair a round.
+    kinds = units.view(f"V{units.shape[1] * 4}")[:, 0]
+    _, first, groups, sizes = np.unique(kinds, True, True, True)
+    means, parent, alive = units[first], np.arange(len(first)), np.arange(len(first))
+    rival, score = np.zeros(len(first), int), np.zeros(len(first), np.float32)
+    stale = alive
+    while len(alive) > 1:
+        # The mean cosine between two groups is the product of their means.
+        two = alive[nearest(means[stale], means[alive], 2)]
+        scores = np.einsum("ij,ikj->ik", means[stale], means[two])
+        scores[two == stale[:, None]] = -np.inf
+        rival[stale], score[stale] = two[np.arange(len(two)), scores.argmax(1)], scores.max(1)
+        # Joining never brings a group nearer to a third. So one with none in reach is finished,
+        # mutual nearest can all join at once, and only their neighbours need look again.
+        if not len(alive := alive[score[alive] > threshold]):
+            break
+        left = alive[(rival[rival[alive]] == alive) & (alive < rival[alive])]
+        left = left if len(left) else alive[[score[alive].argmax()]]  # a ring, from rounding
+        right = rival[left]
+        share = (sizes[right] / (sizes[left] + sizes[right]))[:, None]
+        means[left] += share * (means[right] - means[left])
+        sizes[left] += sizes[right]
+        parent[right], alive = left, np.setdiff1d(alive, right)
+        stale = alive[np.isin(rival[alive], [left, right]) | ~np.isin(rival[alive], alive)]
+    while not np.array_equal(parent, parent[parent]):
+        parent = parent[parent]
+    return Codebook().encode(parent[groups])
+
+
+def bcubed(groups: np.ndarray, identities: np.ndarray) -> tuple[float, float]:
+    """Precision and recall: for the average row, the share of its group that is its identity, and
+    the share of its identity that is in its group.
+    """
+    _, cell, counts = np.unique(groups * (identities.max() + 1) + identities, False, True, True)
+    shares = (counts[cell] / np.bincount(codes)[codes] for codes in (groups, identities))
+    precision, recall = (float(share.mean()) for share in shares)
+    return precision, recall
+
+
+def best_threshold(units: np.ndarray, identities: np.ndarray) -> float:
+    """For `cluster`, from a few thousand labelled rows: the middle of the best range."""
+    from scipy.cluster.hierarchy import fcluster, linkage
+    from scipy.spatial.distance import squareform
+
+    tree = linkage(squareform((1 - units @ units.T).clip(0), checks=False), "average")
+    cuts = np.linspace(0, tree[-1, 2], 100)
+    precision, recall = np.array(
+        [bcubed(fcluster(tree, cut, "distance"), identities) for cut in cuts]
+    ).T
+    balance = precision * recall / (precision + recall)
+    return float(1 - np.median(cuts[balance >= 0.99 * balance.max()]))

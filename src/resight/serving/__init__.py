@@ -1,0 +1,1 @@
+"""A model outside Python: as an ONNX file, and behind a server."""

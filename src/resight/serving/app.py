@@ -1,0 +1,155 @@
+"""The HTTP interface."""
+
+import asyncio
+from base64 import b64encode
+from functools import partial
+from importlib.resources import files as package_files
+from typing import Annotated
+
+import numpy as np
+from fastapi import FastAPI, Form, HTTPException, Query, Request, Response, UploadFile
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from pydantic import BaseModel
+
+from resight.data.thumbnails import jpeg
+from resight.errors import InputError
+from resight.gallery import Gallery, Match
+from resight.gallery.database import Unavailable
+from resight.gallery.entries import Name
+from resight.gallery.gallery import answer
+from resight.metrics.calibration import Threshold
+from resight.models.embedder import Embedder
+from resight.serving.batcher import Batcher
+from resight.serving.guard import MOST_BYTES, Guard
+from resight.serving.uploads import MOST_FILES, MOST_PIXELS, Decoder
+
+Far = Annotated[float | None, Query(gt=0, lt=1, description="The false-accept rate to allow")]
+
+
+class Embeddings(BaseModel):
+    embeddings: list[list[float]]
+
+
+class Shown(BaseModel):
+    """`name` is "unknown" unless `known`. `label` is the item's name in either case."""
+
+    name: Name
+    score: float
+    known: bool
+    label: Name
+    id: int
+    thumbnail: str | None
+
+
+class Answer(BaseModel):
+    probe: str
+    name: Name
+    known: bool
+    matches: list[Shown]
+
+
+class Searched(BaseModel):
+    answers: list[Answer]
+    threshold: Threshold
+
+
+class Verified(BaseModel):
+    same: bool
+    score: float
+    threshold: Threshold
+
+
+def create_app(
+    model: Embedder, reader: Gallery, writer: Gallery, usual_far: float, token: str | None
+) -> FastAPI:
+    assert model.size
+    limits = (
+        f"{MOST_FILES} photos, {MOST_BYTES // 2**20} MiB, and {MOST_PIXELS // 10**6} megapixels"
+    )
+    about = f"Send photos as the multipart field `files`: up to {limits} in a photo."
+    # The interactive pages would load scripts from elsewhere.
+    app = FastAPI(title="resight", description=about, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, token=token)
+    app.add_exception_handler(InputError, _explained)
+    app.add_exception_handler(RequestValidationError, _explained)
+    decoded, embedded = Decoder(model.size), Batcher(model.tuned_for(10**6).embed_inputs)
+    page, script = (
+        package_files(__package__).joinpath(f"page.{kind}").read_bytes() for kind in ("html", "js")
+    )
+
+    @app.post("/embed")
+    async def embed(files: list[UploadFile]) -> Embeddings:
+        """A row of length 1 for each photo."""
+        return Embeddings(embeddings=(await embedded(await decoded(files))).tolist())
+
+    @app.post("/search")
+    async def search(
+        files: list[UploadFile], k: Annotated[int, Query(ge=1, le=100)] = 5, far: Far = None
+    ) -> Searched:
+        """Who is in each photo? Thumbnails are JPEGs in base 64."""
+        vectors, probes = await embedded(await decoded(files)), [f.filename or "" for f in files]
+        return await asyncio.to_thread(_searched, reader, vectors, probes, k, far or usual_far)
+
+    @app.post("/verify")
+    async def verify(files: list[UploadFile], far: Far = None) -> Verified:
+        """Are these two photos of one individual?"""
+        if len(files) != 2:
+            raise HTTPException(400, f"Send two photos, not {len(files)}.")
+        first, second = await embedded(await decoded(files))
+        score, threshold = float(first @ second), model.threshold(far or usual_far)
+        return Verified(same=score > threshold.score, score=score, threshold=threshold)
+
+    @app.post("/enroll")
+    async def enroll(
+        files: list[UploadFile], name: Annotated[str, Form(max_length=200)]
+    ) -> dict[str, list[int]]:
+        """Add photos under a name. Once this has answered, they are on the disk."""
+        pixels, sources = await decoded(files), [file.filename for file in files]
+        vectors = await embedded(pixels)
+        add = partial(writer.add, vectors, sources=sources, thumbnails=map(jpeg, pixels))
+        return {"ids": await asyncio.to_thread(lambda: add(writer.name_for(name)))}
+
+    @app.get("/identities")
+    def identities() -> list[dict[str, Name]]:
+        """Each name, and its number of photos."""
+        return [{"name": name, "items": items} for name, items in reader.names().items()]
+
+    @app.delete("/identities/{name:path}")
+    def remove(name: str) -> dict[str, int]:
+        """Wipe all of an individual's items from the gallery's files."""
+        if not (removed := writer.remove(writer.name_for(name))):
+            raise HTTPException(404, "Nobody in the gallery has that name.")
+        return {"removed": removed}
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    app.add_route("/", lambda _: HTMLResponse(page))
+    app.add_route("/page.js", lambda _: Response(script, media_type="text/javascript"))
+    return app
+
+
+def _searched(
+    gallery: Gallery, vectors: np.ndarray, probes: list[str], k: int, far: float
+) -> Searched:
+    def shown(match: Match) -> Shown:
+        """Without its source, which would name the server's folders."""
+        thumbnail = b64encode(gallery.thumbnail(match.id) or b"").decode()
+        return Shown(**match._asdict(), thumbnail=thumbnail or None)
+
+    answers = (
+        Answer(probe=a.probe, name=a.name, known=a.known, matches=list(map(shown, a.matches)))
+        for a in map(answer, probes, gallery.search(vectors, k, far=far))
+    )
+    return Searched(answers=list(answers), threshold=gallery.threshold(far))
+
+
+def _explained(_: Request, error: Exception) -> Response:
+    if isinstance(error, Unavailable):
+        return JSONResponse({"detail": f"The gallery cannot be used: {error.__cause__}."}, 503)
+    if isinstance(error, RequestValidationError):  # FastAPI's own answer would echo the upload
+        problems = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()[:3])
+        return JSONResponse({"detail": " ".join(problems)}, 422)
+    return JSONResponse({"detail": str(error)}, 400)

@@ -1,0 +1,140 @@
+"""`resight enroll`, `search` and `verify`. RUN is a run folder or an exported model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from resight.config import checked
+from resight.errors import InputError, require_count, some_of
+from resight.events import Listener, Note, log_notes
+from resight.gallery.entries import Name, checked_names
+from resight.gallery.gallery import Answer, answer
+from resight.metrics.calibration import FAR, Threshold
+from resight.options import Embedding
+from resight.runs import load
+from resight.workflows.using import Place, embed_photos, names_of, open_gallery, warn_of_doubts
+
+if TYPE_CHECKING:
+    from resight.models.backbones import OwnBackbone
+
+_SAME_PHOTO = 0.99999
+_MOST_CHECKED = 1000
+
+
+@dataclass(frozen=True)
+class Enrolled:
+    """repeats: Photos that were there already. items, identities: In the gallery now."""
+
+    gallery: Path | None
+    added: int
+    repeats: int
+    items: int
+    identities: int
+
+
+@dataclass(frozen=True)
+class Searched:
+    answers: list[Answer]
+    threshold: Threshold
+    items: int
+    identities: int
+
+
+@dataclass(frozen=True)
+class Verified:
+    same: bool
+    score: float
+    threshold: Threshold
+
+
+def enroll(
+    run: Place,
+    photos: Place | Iterable[Place],
+    name: Name | None = None,
+    *,
+    gallery: Place | None = None,
+    backbone: "OwnBackbone | None" = None,
+    on_event: Listener = log_notes,
+    **options: Any,
+) -> Enrolled:
+    """Add photos to a gallery: all under `name`, or else labelled as DATA is for training.
+
+    The default gallery is the run's own, which starts with the data that the run was given. The
+    options are the fields of `resight.options.Embedding`.
+    """
+    how = checked(Embedding, options)
+    if name is not None:
+        checked_names(name, 1)
+    model = load(run, how.device, backbone)
+    vectors, samples, thumbnails = embed_photos(
+        model, photos, how, on_event, need_labels=name is None, thumbnails=True
+    )
+    names = names_of(samples) if name is None else [name] * len(samples)
+    with open_gallery(run, gallery, model, writes=True) as store, store.transaction():
+        meant: dict[Name, Name] = {
+            name: store.name_for(name) for name in set(names) if isinstance(name, str)
+        }
+        names = [meant.get(name, name) for name in names]
+        before, nearest = len(store), store.search(vectors[:_MOST_CHECKED], k=1)
+        store.add(vectors, names, samples.sources, thumbnails)
+        added = len(store) - before
+        result = Enrolled(store.path, added, len(samples) - added, len(store), store.identities)
+    clashes = [
+        f"{path} ({match.label})"
+        for path, own, matches in zip(samples.paths, names, nearest, strict=False)
+        for match in matches
+        if match.score > _SAME_PHOTO and match.label != own
+    ]
+    if clashes:
+        on_event(Note(f"These are enrolled under another name too: {some_of(clashes)}.", True))
+    return result
+
+
+def search(
+    run: Place,
+    photos: Place | Iterable[Place],
+    *,
+    gallery: Place | None = None,
+    k: int = 5,
+    far: float = FAR,
+    exact: bool = False,
+    backbone: "OwnBackbone | None" = None,
+    on_event: Listener = log_notes,
+    **options: Any,
+) -> Searched:
+    """Who is in each photo? `far` is the share of strangers that may be given a name."""
+    how = checked(Embedding, options)
+    require_count(k=k)
+    model = load(run, how.device, backbone)
+    model.threshold(far)  # a slip shows before the embedding
+    with open_gallery(run, gallery, model, writes=False) as store:
+        vectors, samples, _ = embed_photos(model, photos, how, on_event)
+        found, threshold = store.search(vectors, k, far=far, exact=exact), store.threshold(far)
+        answers = list(map(answer, samples.sources, found))
+        result = Searched(answers, threshold, len(store), store.identities)
+    warn_of_doubts(threshold, model, on_event)
+    return result
+
+
+def verify(
+    run: Place,
+    first: Place,
+    second: Place,
+    *,
+    far: float = FAR,
+    backbone: "OwnBackbone | None" = None,
+    on_event: Listener = log_notes,
+    **options: Any,
+) -> Verified:
+    """Are two photos of one individual? `far` is the share of other pairs that may pass."""
+    how = checked(Embedding, options)
+    model = load(run, how.device, backbone)
+    threshold, sides = model.threshold(far), []
+    for place in (first, second):
+        sides.append(vectors := embed_photos(model, place, how, on_event).vectors)
+        if len(vectors) > 1:
+            raise InputError(f"verify takes single photos, but {place} holds {len(vectors):,}.")
+    warn_of_doubts(threshold, model, on_event)
+    score = float(sides[0][0] @ sides[1][0])
+    return Verified(score > threshold.score, score, threshold)
