@@ -24,11 +24,9 @@ CLIENTS = 16
 def request(photos):
     head = b'--x\r\nContent-Disposition: form-data; name="files"; filename="a"\r\n\r\n'
     body = b"".join(head + photo.read_bytes() + b"\r\n" for photo in photos) + b"--x--\r\n"
-    kind = "Content-Type: multipart/form-data; boundary=x"
-    return (
-        f"POST /embed HTTP/1.1\r\nHost: localhost\r\n{kind}\r\nContent-Length: {len(body)}\r\n\r\n".encode()
-        + body
-    )
+    lines = ["POST /embed HTTP/1.1", "Host: localhost", f"Content-Length: {len(body)}"]
+    lines += ["Content-Type: multipart/form-data; boundary=x", "\r\n"]
+    return "\r\n".join(lines).encode() + body
 
 
 async def send(port, requests):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from resight import losses as losses
+    from resight.data.clusters import gaussian_clusters as gaussian_clusters
     from resight.diagnosis import Watch as Watch
     from resight.errors import InputError as InputError
     from resight.gallery import Gallery as Gallery
@@ -46,6 +47,7 @@ _HOMES = {
     "evaluate": "metrics",
     "evaluate_run": "workflows.evaluate",
     "export": "workflows.export",
+    "gaussian_clusters": "data.clusters",
     "load": "runs",
     "rebuild_report": "workflows.report",
     "search": "workflows.identify",

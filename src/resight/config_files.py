@@ -9,6 +9,7 @@ from typing import Any
 from resight.config import Config, layered
 from resight.errors import InputError, require_one_of
 
+_MOST_BYTES = 2**20
 RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("recipes/*.toml"))}
 
 
@@ -24,6 +25,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no config file at {path}.")
     require_one_of("config file type", path.suffix.lower(), [".toml", ".json"])
+    if path.stat().st_size > _MOST_BYTES:
+        raise InputError(f"A config file may hold 1 MiB at most, unlike {path}.")
     try:
         text = path.read_text(json.detect_encoding(path.read_bytes()))
         if path.suffix.lower() == ".toml":
@@ -32,6 +35,8 @@ def read_settings(path: Path) -> dict[str, Any]:
             raise ValueError('it must hold one object, such as {"epochs": 10}')
     except UnicodeError:
         raise InputError(f"{path} is not Unicode text: save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{path} nests too deeply: settings are plain names and values.") from None
     except ValueError as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
     return content

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -44,7 +45,7 @@ TENSORBOARD = "tensorboard"
 EMBEDDINGS_BY = {MODEL: EMBEDDINGS, HELD_OUT_MODEL: HELD_OUT_EMBEDDINGS}
 _FURTHER_CHECKPOINTS = "checkpoint-[0-9]*.pt"
 _FILES = [
-    *(MANIFEST, CONFIG, SAMPLES, MODEL, HELD_OUT_MODEL, CHECKPOINT, _FURTHER_CHECKPOINTS, LOG),
+    *(CONFIG, SAMPLES, MODEL, HELD_OUT_MODEL, CHECKPOINT, _FURTHER_CHECKPOINTS, LOG),
     *(f"{TENSORBOARD}/events.out.tfevents.*", *EMBEDDINGS_BY.values(), THUMBNAILS),
     *(TSNE, REPORT, METRICS),
 ]
@@ -176,9 +177,12 @@ class Run:
         """A finished run that is here already is set aside, until `conclude`."""
         if self.has(METRICS):
             Run(self.path / _REPLACED)._clear()
+            (self.path / _REPLACED).mkdir(exist_ok=True)
+            # A copy, so that this is still known for a run folder if the next write fails.
+            shutil.copyfile(self.path / MANIFEST, self.path / _REPLACED / MANIFEST)
             for file in self._files():
                 aside = self.path / _REPLACED / file.relative_to(self.path)
-                aside.parent.mkdir(parents=True, exist_ok=True)
+                aside.parent.mkdir(exist_ok=True)
                 file.replace(aside)
         self._clear()
         write_json(self.path / MANIFEST, {"format": FORMAT})
@@ -190,6 +194,7 @@ class Run:
     def conclude(self) -> None:
         Run(self.path / _REPLACED)._clear()
         with suppress(OSError):  # absent, or holding files of the user's
+            (self.path / _REPLACED / MANIFEST).unlink()
             (self.path / _REPLACED).rmdir()
 
     def save_samples(self, samples: Samples) -> None:

@@ -47,7 +47,7 @@ def run(arguments: list[str]) -> int:
     """The exit code. A user's mistake gets a message and no traceback."""
     try:
         app(arguments, exit_on_error=False, print_error=False)
-    except (CycloptsError, InputError, OSError) as error:
+    except (CycloptsError, InputError, MemoryError, OSError) as error:
         from resight.cli.output import show_error
 
         show_error(error)

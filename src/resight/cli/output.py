@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 Summary = dict[str, Any]
 
-_WORTH_A_REFIT = 100  # identities
 _RATES = {
     "map": "mAP",
     "rank1": "Rank-1",
@@ -51,12 +50,17 @@ def say(text: str, style: str | None = None) -> None:
 def show_error(error: Exception) -> None:
     cause = error.__cause__
     message = explain(cause) if isinstance(cause, ValidationError) else str(error)
+    if isinstance(error, MemoryError):
+        message = f"There is not enough memory for this input. {message}"
+    message = re.sub(r"^\[Errno \w+\] ", "", message)
     console(stderr=True).print(f"Error: {printable(message)}", style="red")
 
 
 def show_run(run: "Run", as_json: bool) -> None:
     if _is_follower():
         return None
+    from resight.data.profile import FEW_IDENTITIES  # NumPy and Pillow, which --help must not load
+
     metrics = run.metrics
     if as_json:
         return show_json({"run": str(run.path), "report": str(run.report), **metrics})
@@ -72,7 +76,7 @@ def show_run(run: "Run", as_json: bool) -> None:
         say(f"Finding: {finding['verdict']} {finding['fix']}", style="yellow")
     if run.is_refitted:
         console().print("The delivered model was then fitted again, on every identity.")
-    elif samples.identities < _WORTH_A_REFIT and not config.refit:
+    elif samples.identities < FEW_IDENTITIES and not config.refit:
         console().print("To deliver a model that has learnt from every identity, add --refit.")
     return say(f"Run: {run.path}\nReport: {run.report}")
 

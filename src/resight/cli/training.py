@@ -14,15 +14,22 @@ from resight.config import Config
 from resight.options import Embedding, Scoring
 
 
-def demo(*, out: Path | None = None, time: str = "35s", json: Json = False) -> None:
+def demo(
+    *,
+    out: Path | None = None,
+    time: str = "35s",
+    difficulty: float | None = None,
+    json: Json = False,
+) -> None:
     """Do the whole job on synthetic beetles, offline, in about a minute.
 
     Args:
         out: A folder for the images and the run. The default is a new one under runs/.
         time: The budget for training.
+        difficulty: Use Gaussian clusters in place of beetles: 0.5 is moderate, and 1 is hard.
     """
     with listening() as listener:
-        run = resight.demo(out, time=time, on_event=listener)
+        run = resight.demo(out, time=time, difficulty=difficulty, on_event=listener)
     output.show_run(run, json)
 
 
@@ -40,7 +47,7 @@ def train(
     """Train a model, score it on unseen identities, and write a report.
 
     Args:
-        data: A folder with a sub-folder for each identity, a split folder, or an .npz of vectors.
+        data: A folder with a sub-folder for each identity, a table, a benchmark, or .npz vectors.
         out: The run folder. The default is a new one under runs/.
         config: A TOML or JSON file of settings. Flags win over it.
         resume: Carry on from the checkpoint in --out.
@@ -99,7 +106,7 @@ def embed(
 
     Args:
         run: A run folder.
-        data: A folder of images, or an .npz of vectors.
+        data: A folder or a table of images, or an .npz of vectors.
         out: The .npz file to write.
         overwrite: Replace that file if it exists.
     """

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from loky import ProcessPoolExecutor, cpu_count
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
 from resight.data import images
 from resight.data.images import Picture, Size
@@ -56,12 +56,7 @@ def _chunk(pictures: Sequence[Picture], start: int, size: Size) -> Chunk:
         try:
             values, time = images.load(picture, size)
         except images.UNREADABLE as error:
-            unknown = isinstance(error, UnidentifiedImageError)
-            failures[position] = (
-                "empty or not an image"
-                if unknown
-                else getattr(error, "strerror", None) or str(error)
-            )
+            failures[position] = images.why_unreadable(error)
             continue
         pixels.append(values)
         times.append(time)

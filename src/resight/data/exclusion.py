@@ -10,27 +10,29 @@ import numpy as np
 from resight.data.samples import Samples
 from resight.data.tables import PATH, read_table
 from resight.errors import InputError, counted, some_of
-from resight.events import Listener, Note
+from resight.events import Listener, Note, to_all
 
 _ANSWERS = {"yes|y|true|1|x": True, "no|n|false|0|": False}
 
 
 def without_listed(samples: Samples, table: Path, emit: Listener) -> Samples:
     """Every row of the table counts, unless its leave_out column says no."""
-    cells = read_table(table, {"path": PATH, "leave out": "leave ?out|exclude"}, needed=["path"])
+    cells = read_table(table, {"path": PATH, "leave out": "leave ?out|exclude"}, ["path"], to_all())
     answers = cells.get("leave out", ["yes"] * len(cells["row"]))
     listed = {
         _plain(path, samples.source)
         for row, path, answer in zip(cells["row"], cells["path"], answers, strict=True)
         if _is_yes(answer, f"row {row} of {table}")
     }
-    paths = [_plain(str(path), samples.source) for path in samples.paths]
-    if missing := sorted(listed.difference(paths)):
+    paths, keys = (
+        [_plain(str(p), samples.source) for p in c] for c in (samples.paths, samples.keys)
+    )
+    if missing := sorted(listed.difference(paths, keys)):
         raise InputError(
             f"{table} lists {counted(len(missing), 'sample')} that {samples.source} lacks: "
             f"{some_of(map(repr, missing), 3)}. Mend or delete those rows."
         )
-    kept = np.array([path not in listed for path in paths])
+    kept = np.array([listed.isdisjoint(names) for names in zip(paths, keys, strict=True)])
     if not kept.any():
         raise InputError(f"{table} leaves out every sample.")
     emit(Note(f"Left out {counted((~kept).sum(), 'sample')}, as {table.name} asks."))

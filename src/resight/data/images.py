@@ -10,12 +10,16 @@ from math import ceil, nan
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from resight.errors import InputError
 
 register_heif_opener()
+
+MOST_PIXELS = 260_000_000
+# Pillow's own limit would warn of a 108-megapixel phone's photos, and refuse a 200's.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 
 
 class Crop(NamedTuple):
@@ -48,7 +52,19 @@ _UPRIGHT = {
 
 
 def opened(file: str | os.PathLike[str] | IO[bytes]) -> Image.Image:
-    return Image.open(file, formats=_FORMATS)
+    image = Image.open(file, formats=_FORMATS)
+    if image.width * image.height > MOST_PIXELS:
+        image.close()
+        raise TooLarge
+    return image
+
+
+def why_unreadable(error: Exception) -> str:
+    if isinstance(error, TooLarge):
+        return f"over {MOST_PIXELS // 10**6} megapixels"
+    if isinstance(error, UnidentifiedImageError):
+        return "empty or not an image"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
 def load(picture: Picture, size: Size) -> tuple[np.ndarray, float]:

@@ -1,6 +1,5 @@
 """A quick look at the data, for choosing settings before it is all decoded."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,8 @@ from resight.data.samples import SCORED, TRAIN, Samples
 from resight.errors import InputError
 
 _LOOKS = 24
-_TINY_SIDE, _FEW_IDENTITIES = 48, 100
+_TINY_SIDE = 48
+FEW_IDENTITIES = 100
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Profile:
     samples, identities: How many there are to train on, or to split.
     others: How many samples are in a given test or validation split.
     has_test: The data brings its own test split.
+    is_closed: That split holds the training identities, as with digits.
     """
 
     size: images.Size | None
@@ -28,6 +29,7 @@ class Profile:
     identities: int
     others: int = 0
     has_test: bool = False
+    is_closed: bool = False
 
     @property
     def is_photos(self) -> bool:
@@ -36,25 +38,30 @@ class Profile:
     @property
     def has_few_identities(self) -> bool:
         """Too few for one test split, which is ours to make, to give a steady score."""
-        return self.identities < _FEW_IDENTITIES and not self.has_test
+        return self.identities < FEW_IDENTITIES and not self.has_test
 
 
 def profile(samples: Samples) -> Profile:
     pool = samples[rows] if len(rows := samples.rows_in(TRAIN)) else samples
     has_test = bool(len(samples.rows_in(*SCORED)))
-    counts = len(pool), max(1, pool.identities), len(samples) - len(pool), has_test
+    is_closed = set(pool.labels) <= set(samples.labels[samples.rows_in(*SCORED)])
+    counts = len(pool), max(1, pool.identities), len(samples) - len(pool), has_test, is_closed
     if samples.vectors is not None:
         return Profile(None, False, *counts)
     sizes, strokes = [], []
     pictures = pool.pictures
     for row in np.random.default_rng(0).permutation(len(pool)):
-        with suppress(images.UNREADABLE):  # decoding will name it
+        try:
             strokes.append(_is_strokes(images.load(pictures[row], (64, 64))[0]))
             sizes.append(images.upright_size(pictures[row]))
+        except images.UNREADABLE as error:  # decoding will name them all
+            failure = f"{pool[np.array([row])].sources[0]}: {images.why_unreadable(error)}"
         if len(sizes) == _LOOKS:
             break
     if not sizes:
-        raise InputError(f"None of the images under {samples.source} could be read.")
+        raise InputError(
+            f"None of the images in {samples.source} could be read, such as {failure}."
+        )
     height, width = np.median(sizes, axis=0)
     return Profile((int(height), int(width)), bool(np.median(strokes)), *counts)
 

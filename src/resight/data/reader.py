@@ -2,36 +2,37 @@
 
 import os
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from resight.config import Reading
+from resight.data.benchmarks import read_benchmark
+from resight.data.dataset import read_dataset
 from resight.data.exclusion import without_listed
 from resight.data.folders import read_folder
+from resight.data.idx import read_idx
+from resight.data.listing import read_listing
 from resight.data.samples import GALLERY, QUERY, Samples, column
+from resight.data.tables import TABLES
 from resight.data.vectors import read_vectors
-from resight.data.walk import is_image
+from resight.data.walk import is_image, is_litter
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note
 
+#: A path, or a Dataset of (input, label).
+Data = str | os.PathLike[str] | Any
 
-def read(
-    data: str | os.PathLike[str], reading: Reading, emit: Listener, need_labels: bool = True
-) -> Samples:
-    path = Path(data).expanduser().absolute()
-    if path.is_dir():
-        samples = read_folder(path, reading, emit, need_labels)
-    elif not path.exists():
-        raise InputError(f"There is nothing at {data}.")
-    elif path.suffix.lower() == ".npz":
-        samples = read_vectors(path, emit, need_labels)
-    elif is_image(path.name):
-        if need_labels:
-            raise InputError(
-                f"{data} is one photo, and nothing says whose. To enrol it, give --name."
-            )
-        samples = Samples(path, column([path.name]), column([""]))
-    else:
-        raise InputError(f"{data} is neither a folder of images nor an .npz file of vectors.")
+_MOST_WRAPPERS, _FEW_ENTRIES = 2, 12
+
+
+def name_of(data: Data) -> str:
+    return Path(data).resolve().stem if isinstance(data, str | os.PathLike) else type(data).__name__
+
+
+def read(data: Data, reading: Reading, emit: Listener, need_labels: bool = True) -> Samples:
+    is_path = isinstance(data, str | os.PathLike)
+    samples = _at(data, reading, emit, need_labels) if is_path else read_dataset(data, emit)
     if reading.exclude:
         samples = without_listed(samples, Path(reading.exclude), emit)
     if need_labels:
@@ -64,13 +65,46 @@ def read_all(
     )
 
 
+def _at(data: Data, reading: Reading, emit: Listener, need_labels: bool) -> Samples:
+    path = Path(data).expanduser().absolute()
+    if path.is_dir():
+        return _as_published(path, emit) or read_folder(path, reading, emit, need_labels)
+    if not path.exists():
+        raise InputError(f"There is nothing at {data}.")
+    if path.suffix.lower() == ".npz":
+        return read_vectors(path, emit, need_labels)
+    if path.suffix.lower() in TABLES:
+        return read_listing(path, emit, need_labels)
+    if not is_image(path.name):
+        raise InputError(
+            f"{data} is neither a folder, an image, a table (.csv, .tsv, .xlsx) nor vectors "
+            "(.npz). An archive must be unpacked first."
+        )
+    if need_labels:
+        raise InputError(f"{data} is one photo, and nothing says whose. To enrol it, give --name.")
+    return Samples(path, column([path.name]), column([""]))
+
+
+def _as_published(root: Path, emit: Listener) -> Samples | None:
+    """Also within the folder or two that unpacking or a download puts round it."""
+    for _ in range(_MOST_WRAPPERS + 1):
+        if samples := read_benchmark(root, emit) or read_idx(root):
+            return samples
+        entries = list(islice(root.iterdir(), _FEW_ENTRIES))
+        folders = [entry for entry in entries if entry.is_dir() and not is_litter(entry.name)]
+        if len(folders) != 1 or len(entries) == _FEW_ENTRIES:
+            break
+        (root,) = folders
+    return None
+
+
 def _labelled(samples: Samples, emit: Listener) -> Samples:
     blank = samples.labels == ""
     if blank.all():
         fix = (
             "give them labels"
-            if samples.vectors is not None
-            else "put each identity's in a sub-folder"
+            if not samples.source.is_dir()
+            else "put each identity's in a sub-folder, or give a table of paths and labels"
         )
         raise InputError(f"Nothing says whose the samples in {samples.source} are: {fix}.")
     if blank.any():

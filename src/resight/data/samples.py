@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from resight.data.images import Crop, Picture
-from resight.errors import counted
+from resight.data.tables import TABLES
+from resight.errors import InputError, counted, some_of
 from resight.labels import Codebook
 
 TRAIN, VALIDATION, TEST, QUERY, GALLERY = "train", "validation", "test", "query", "gallery"
@@ -19,10 +20,10 @@ DISTRACTOR = "(distractor) "
 SCORED = (TEST, QUERY, GALLERY)
 
 _SPLIT_WORDS = {
-    TRAIN: "train(ing)?",
+    TRAIN: "train(ing)?|images_background",
     VALIDATION: "val(id(ation)?)?",
     GALLERY: "gallery|bounding_box_test",
-    TEST: "test(ing)?",
+    TEST: "test(ing)?|images_evaluation",
     QUERY: "query|queries|probes?",
     UNUSED: UNUSED,
 }
@@ -39,6 +40,15 @@ def split_named(name: str) -> str | None:
         if re.fullmatch(pattern, name.strip().lower()):
             return split
     return None
+
+
+def splits_named(names: Sequence[Any] | np.ndarray) -> np.ndarray:
+    splits = {given: split_named(str(given)) for given in set(names)}
+    if odd := [repr(given) for given, split in splits.items() if not split]:
+        raise InputError(f"A split is train, val, test, query or gallery, not {some_of(odd)}.")
+    if QUERY in splits.values() and GALLERY not in splits.values():
+        splits = {given: GALLERY if split == TEST else split for given, split in splits.items()}
+    return column(splits[given] for given in names)
 
 
 def column(values: Iterable[Any]) -> np.ndarray:
@@ -100,25 +110,30 @@ class Samples:
     def pictures(self) -> list[Picture]:
         if self.contents is not None:
             return list(self.contents)
-        if self.boxes is None:
-            return list(self._files)
-        pairs = zip(self._files, self.boxes, strict=True)
+        files = self._from_the_root(self.paths)
+        pairs = zip(files, [None] * len(self) if self.boxes is None else self.boxes, strict=True)
         return [Crop(file, tuple(box)) if box else file for file, box in pairs]
+
+    @property
+    def keys(self) -> list[str]:
+        """The paths, with what tells apart the boxes of one image."""
+        if self.boxes is None:
+            return list(map(str, self.paths))
+        pairs = zip(self.paths, self.boxes, strict=True)
+        return [
+            f"{path} [{' '.join(f'{e:g}' for e in box)}]" if box else path for path, box in pairs
+        ]
 
     @property
     def sources(self) -> list[str]:
         """Where each came from, in words that hold outside this table."""
-        if self.source.suffix.lower() == ".npz":
-            return list(map(str, self.paths))
-        if self.boxes is None:
-            return self._files
-        pairs = zip(self._files, self.boxes, strict=True)
-        return [f"{file} {list(box)}" if box else file for file, box in pairs]
+        is_in_files = self.source.is_absolute() and self.source.suffix.lower() != ".npz"
+        return self._from_the_root(self.keys) if is_in_files else self.keys
 
-    @property
-    def _files(self) -> list[str]:
-        root = str(self.source.parent if self.source.is_file() else self.source)
-        return [os.path.join(root, path) for path in self.paths]  # noqa: PTH118 (ten times as fast)
+    def _from_the_root(self, paths: Iterable[str]) -> list[str]:
+        is_file = self.source.is_file() or self.source.suffix.lower() in TABLES
+        root = str(self.source.parent if is_file else self.source)
+        return [os.path.join(root, path) for path in paths]  # noqa: PTH118 (ten times as fast)
 
     def rows_in(self, *splits: str) -> np.ndarray:
         if self.splits is None:

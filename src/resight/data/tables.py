@@ -6,24 +6,32 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from resight.errors import InputError, some_of
+from resight.events import Listener, Note
 from resight.files import replacing
 
 Table = dict[str, list[str]]
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLES = (".csv", ".tsv", ".txt", *WORKBOOKS)
 PATH = "((image|img|file|photo) ?)?(path|file|file ?name)s?|image|img|photo"
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
 _ROWS_ABOVE_A_HEADER = 50
+_MOST_BYTES, _MOST_UNPACKED, _MOST_CELLS = 2**28, 2**30, 30_000_000
 
 
-def read_table(path: Path, columns: dict[str, str], needed: Sequence[str]) -> Table:
+def read_table(path: Path, columns: dict[str, str], needed: Sequence[str], emit: Listener) -> Table:
     """The cells of the columns whose headings fit these patterns, and "row" with their numbers."""
     if not path.is_file():
         raise InputError(f"There is no table at {path}.")
+    if path.stat().st_size > _MOST_BYTES:
+        raise InputError(f"A table may hold {_MOST_BYTES >> 20} MiB at most, unlike {path}.")
     sheets = _workbook(path) if path.suffix.lower() in WORKBOOKS else [_delimited(path)]
-    found = [table for rows in sheets if (table := _under_header(rows, columns, needed, path))]
+    found = [
+        table for rows in sheets if (table := _under_header(rows, columns, needed, path, emit))
+    ]
     if len(found) > 1:
         raise InputError(f"Several sheets of {path} have these columns. Keep one.")
     if not found:
@@ -47,28 +55,43 @@ def _inert(cell: Any) -> Any:
 
 
 def _under_header(
-    rows: list[list[str]], columns: dict[str, str], needed: Sequence[str], path: Path
+    rows: list[list[str]],
+    columns: dict[str, str],
+    needed: Sequence[str],
+    path: Path,
+    emit: Listener,
 ) -> Table | None:
-    for number, header in enumerate(rows[:_ROWS_ABOVE_A_HEADER], 1):
-        headings = [re.sub(r"[\s_-]+", " ", cell).strip().lower() for cell in header]
-        places = {
-            name: [
-                place for place, heading in enumerate(headings) if re.fullmatch(pattern, heading)
-            ]
-            for name, pattern in columns.items()
-        }
-        if all(places[name] for name in needed):
-            body = {n: row for n, row in enumerate(rows[number:], number + 1) if any(row)}
-            table = {"row": list(map(str, body))}
-            for name, fitting in places.items():
-                exact = [place for place in fitting if headings[place] == name] or fitting
-                if len(exact) > 1:
-                    rivals = " or ".join(header[place] for place in exact)
-                    raise InputError(f"In {path}, {rivals} could be the {name}: keep one.")
-                for place in exact:
-                    table[name] = [row[place] if place < len(row) else "" for row in body.values()]
-            return table
-    return None
+    readings = enumerate((_fitting(row, columns) for row in rows[:_ROWS_ABOVE_A_HEADER]), 1)
+    number, fitting = next(((n, f) for n, f in readings if f.keys() >= set(needed)), (0, {}))
+    if not number:
+        return None
+    header = rows[number - 1]
+    for name, places in fitting.items():
+        if len(places) > 1:
+            rivals = " or ".join(header[place] for place in places)
+            raise InputError(f"In {path}, {rivals} could be the {name}. Call one of them {name}.")
+    body = {n: row for n, row in enumerate(rows[number:], number + 1) if any(row) and row != header}
+    if spilt := [n for n, row in body.items() if any(row[len(header) :])]:
+        raise InputError(f"{path} has more cells than headings in row {some_of(spilt)}.")
+    used = {place: name for name, (place,) in fitting.items()}
+    if unused := [cell for place, cell in enumerate(header) if cell and place not in used]:
+        emit(Note(f"Ignored these columns of {path.name}: {some_of(unused, 12)}."))
+    cells = {
+        name: [row[place] if place < len(row) else "" for row in body.values()]
+        for place, name in used.items()
+    }
+    return {"row": list(map(str, body)), **cells}
+
+
+def _fitting(header: list[str], columns: dict[str, str]) -> dict[str, list[int]]:
+    """The places that could be each column. Its own name wins over any other."""
+    headings = [re.sub(r"[\s_-]+", " ", cell).strip().lower() for cell in header]
+    places = {
+        name: [n for n, heading in enumerate(headings) if heading == name]
+        or [n for n, heading in enumerate(headings) if re.fullmatch(pattern, heading)]
+        for name, pattern in columns.items()
+    }
+    return {name: own for name, own in places.items() if own}
 
 
 def _delimited(path: Path) -> list[list[str]]:
@@ -92,11 +115,30 @@ def _workbook(path: Path) -> list[list[list[str]]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        _require_modest(path)
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
             sheets = [book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names]
-    except CalamineError as error:
+    except (BadZipFile, CalamineError) as error:
         raise InputError(f"Cannot read the workbook {path}: {error}.") from None
     return [[[_text(cell) for cell in row] for row in rows] for rows in sheets]
+
+
+def _require_modest(path: Path) -> None:
+    """The reader lays out every cell up to the farthest, and aborts if memory runs out."""
+    if not is_zipfile(path):
+        return
+    with ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > _MOST_UNPACKED:
+            raise InputError(f"{path} unpacks to over {_MOST_UNPACKED >> 30} GiB. Save it as CSV.")
+        for name in filter(re.compile(r"xl/worksheets/[^/]*xml").fullmatch, archive.namelist()):
+            with archive.open(name) as sheet:
+                corner = re.search(rb'<dimension ref="[^"]*?([A-Z]+)(\d+)"', sheet.read(4096))
+            width = sum((c - 64) * 26**n for n, c in enumerate(corner[1][::-1])) if corner else 0
+            if corner and width * int(corner[2]) > _MOST_CELLS:
+                raise InputError(
+                    f"A sheet may span {_MOST_CELLS:,} cells, but one in {path} reaches "
+                    f"{corner[1].decode()}{int(corner[2])}. Delete stray cells, or save it as CSV."
+                )
 
 
 def _text(cell: Any) -> str:

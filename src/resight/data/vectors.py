@@ -6,7 +6,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from resight.data.samples import GALLERY, QUERY, Samples, column, split_named
+from resight.data.samples import GALLERY, QUERY, Samples, column, splits_named
 from resight.errors import InputError, some_of
 from resight.events import Listener, Note
 from resight.files import replacing
@@ -101,10 +101,7 @@ def _table(found: Arrays, side: str, path: Path, need_labels: bool) -> Arrays:
         found["splits"] = np.full(len(rows), side)
     table = {name: _column(values, name, len(rows), path) for name, values in found.items()}
     if "splits" in table:
-        splits = {given: split_named(str(given)) for given in set(table["splits"])}
-        if odd := [given for given, split in splits.items() if not split]:
-            raise InputError(f"A split is train, val, test, query or gallery, not {some_of(odd)}.")
-        table["splits"] = column(splits[given] for given in table["splits"])
+        table["splits"] = splits_named(table["splits"])
     if "paths" not in table:
         table["paths"] = column(f"{side or 'row'} {row}" for row in rows)
     return {"vectors": vectors, "labels": column([""] * len(rows)), **table}

@@ -11,6 +11,7 @@ from resight.events import Listener, Note
 
 Parts = tuple[str, ...]  # a path below the root
 
+_MOST_LEVELS = 64
 _IMAGE = re.compile(
     r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|hei[cf]|avif|p[bgpn]m|jp2)$", re.IGNORECASE
 )
@@ -19,6 +20,10 @@ _LITTER = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN|Thumbs\.db|desktop\.i
 
 def is_image(name: str) -> bool:
     return bool(_IMAGE.search(name))
+
+
+def is_litter(name: str) -> bool:
+    return bool(_LITTER.fullmatch(name))
 
 
 def find_images(root: Path, emit: Listener) -> list[Parts]:
@@ -40,6 +45,10 @@ def find_images(root: Path, emit: Listener) -> list[Parts]:
 
 
 def _files(folder: str, parts: Parts, ancestors: frozenset[str]) -> Iterator[Parts]:
+    if len(parts) > _MOST_LEVELS:
+        raise InputError(
+            f"Folders may nest {_MOST_LEVELS} deep at most, unlike those in {parts[0]}."
+        )
     real = os.path.realpath(folder)
     if real in ancestors:  # a link that leads back up
         return
@@ -48,7 +57,7 @@ def _files(folder: str, parts: Parts, ancestors: frozenset[str]) -> Iterator[Par
     if parts and any(entry.name == "resight.json" for entry in entries):  # a run, with its plots
         return
     for entry in entries:
-        if _LITTER.fullmatch(entry.name):
+        if is_litter(entry.name):
             continue
         if entry.is_dir():
             yield from _files(entry.path, (*parts, entry.name), ancestors | {real})

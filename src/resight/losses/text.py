@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from resight.errors import InputError
 
+_MOST_CHARACTERS = 1000
+
 
 class Written(NamedTuple):
     """One term. Its weight is the product of `factors`, each a number or a schedule."""
@@ -28,11 +30,13 @@ def read_terms(text: str) -> list[Written]:
     >>> write_terms(read_terms("2 * (Arc_Face + [0, 1] * triplet(mining='easy-positive'))"))
     '2 * arcface + 2 * ([0, 1] * triplet(mining=easy-positive))'
     """
+    if len(text) > _MOST_CHARACTERS:
+        raise InputError(f"A loss may be {_MOST_CHARACTERS:,} characters long at most.")
     try:
         # A hyphen inside a name would read as a minus.
         tree = ast.parse(re.sub("(?<=[a-zA-Z])-(?=[a-zA-Z])", "_", text.strip()), mode="eval")
         return list(_terms(tree.body, ()))
-    except SyntaxError:
+    except (RecursionError, SyntaxError):
         example = "arcface(margin=0.3) + 0.5 * triplet(mining=semihard)"
         raise InputError(f"Cannot read the loss {text!r}. Write it like: {example}") from None
 

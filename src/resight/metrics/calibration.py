@@ -83,10 +83,21 @@ class Calibration:
         times = size / self.identities[column]
         rate = -expm1(log1p(-far) / times)
         least = _ENOUGH_ERRORS * self.identities[column] / (self.trials * self.identities[-1])
-        by_photos = [np.interp(np.log(rate), np.log(_RATES), own[column]) for own in self.scores]
+        by_photos = [_score_at(rate, own[column], least) for own in self.scores]
         score = float(np.interp(np.log(each), np.log(self.photos), by_photos))
         lowest = 1 - (1 - min(least, 1)) ** times
         return Threshold(score, far, lowest, far >= lowest)
+
+
+def _score_at(rate: float, scores: list[float], least: float) -> float:
+    """Below the `least` measurable rate, the gap to a cosine of 1 goes on shrinking as it did."""
+    least = min(least, 0.1)
+    wide = min(30 * least, 0.6)
+    measured, near, far = np.interp(np.log([rate, least, wide]), np.log(_RATES), scores)
+    if rate >= least or near >= 1:
+        return measured
+    slope = np.log((1 - far) / (1 - near)) / np.log(wide / least)
+    return max(measured, 1 - (1 - near) * (rate / least) ** slope)
 
 
 def _doublings(most: int) -> list[int]:

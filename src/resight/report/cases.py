@@ -49,7 +49,7 @@ class Casebook:
 
     def rows(self) -> list[dict[str, Any]]:
         """A given test part stays as it is, so that scores on it compare with other people's."""
-        paths, labels = self.samples.paths, self.samples.labels
+        paths, labels = self.samples.keys, self.samples.labels
         return [
             {
                 "path": paths[row],

@@ -59,7 +59,7 @@ def write_report(run: Run) -> None:
         strips=strips,
         config=config,
         command=command(samples.source, config),
-        from_python=IN_PYTHON in (config.loss, config.backbone),
+        from_python=IN_PYTHON in (config.loss, config.backbone) or not samples.source.is_absolute(),
     )
 
 

@@ -177,7 +177,7 @@ def _plan_small_images(plan: Plan) -> None:
     kind = "strokes on a plain ground" if strokes else "tiny"
     plan.choose(f"the images are {kind}, so a small CNN starts afresh", backbone=backbone)
     plan.choose(_SUITS, dim=128, lr=3e-3, loss=_LOSS)
-    if strokes and epochs >= 25 and not plan.config.mirror:
+    if strokes and epochs >= 25 and not (plan.config.mirror or plan.profile.is_closed):
         plan.choose(f"{epochs:.0f} epochs or so would exhaust these drawings", turns=True)
     if strokes:
         plan.choose("handwriting varies in shape", warp=1)

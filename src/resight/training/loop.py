@@ -1,5 +1,6 @@
 """The training loop: step until the budget is spent, validating and saving on the way."""
 
+import io
 import time
 from collections.abc import Iterator
 from copy import deepcopy
@@ -178,8 +179,9 @@ class Loop:
             state["watch"] = self.monitor.watch.state_dict()
             if self.at.best_step != self.at.step:
                 state["best"] = self.best.state_dict()
+            torch.save(state, content := io.BytesIO())  # torch would hide why a write failed
             with replacing(self.checkpoint) as file:
-                torch.save(state, file)
+                file.write(content.getbuffer())
 
     def _read_checkpoint(self) -> dict[str, Any]:
         if not (self.checkpoint and self.checkpoint.exists()):

@@ -14,7 +14,7 @@ from resight.config import checked
 from resight.data import protocol
 from resight.data.loading import with_copies
 from resight.data.profile import Profile, profile
-from resight.data.reader import read
+from resight.data.reader import Data, read
 from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
 from resight.diagnosis import LabelAudit, audit_labels
 from resight.errors import InputError, counted, some_of
@@ -60,7 +60,7 @@ class Audit:
 
 
 def audit(
-    data: str | os.PathLike[str],
+    data: Data,
     out: str | os.PathLike[str] | None = None,
     *,
     model: str | os.PathLike[str] | None = None,

@@ -9,6 +9,7 @@ from typing import Any
 
 from resight import losses
 from resight.config import checked, layered
+from resight.data.reader import Data
 from resight.errors import InputError
 from resight.events import Event, Listener, Note, log_notes, to_all
 from resight.files import read_json, write_json
@@ -51,7 +52,7 @@ class Comparison:
 
 
 def compare(
-    data: str | os.PathLike[str],
+    data: Data,
     out: str | os.PathLike[str] | None = None,
     *,
     other: str | os.PathLike[str] | None = None,

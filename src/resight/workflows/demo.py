@@ -3,7 +3,12 @@
 import os
 from pathlib import Path
 
+import numpy as np
+
 from resight.config import layered
+from resight.data.clusters import gaussian_clusters
+from resight.data.protocol import Trial
+from resight.data.samples import TEST
 from resight.data.synthetic import write_beetles
 from resight.errors import InputError
 from resight.events import Listener, Note, Working, log_notes
@@ -13,13 +18,29 @@ from resight.workflows.train import train
 
 
 def demo(
-    out: str | os.PathLike[str] | None = None, *, time: str = "35s", on_event: Listener = log_notes
+    out: str | os.PathLike[str] | None = None,
+    *,
+    time: str = "35s",
+    difficulty: float | None = None,
+    on_event: Listener = log_notes,
 ) -> Run:
-    """Draw synthetic beetles into OUT/synthetic-beetles, and train on them into OUT/run."""
+    """Draw synthetic beetles into OUT/synthetic-beetles, and train on them into OUT/run.
+
+    With a `difficulty`, the data is Gaussian clusters in OUT/clusters.npz.
+    """
     layered({"time": time})  # a slip shows before anything is drawn
     folder = free_path("demo") if out is None else Path(out).expanduser()
     if is_occupied(folder):
         raise InputError(f"{folder} is not empty. Give another --out.")
+    if difficulty is not None:
+        clusters, data = gaussian_clusters(difficulty=difficulty), folder / "clusters.npz"
+        folder.mkdir(parents=True, exist_ok=True)
+        np.savez(data, vectors=clusters.vectors, labels=clusters.labels)
+        run = train(data, folder / "run", time=time, on_event=on_event)
+        test = Trial.of(run.samples, TEST)
+        ideal = test.scores(clusters.ideal[test.rows]).map
+        on_event(Note(f"A model that removed all the noise would score mAP {100 * ideal:.1f}."))
+        return run
     data = folder / "synthetic-beetles"
     on_event(Working("Drawing synthetic beetles"))
     write_beetles(data)

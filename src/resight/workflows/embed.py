@@ -9,7 +9,7 @@ import numpy as np
 
 from resight.config import checked
 from resight.data.loading import stream
-from resight.data.reader import read
+from resight.data.reader import Data, read
 from resight.data.samples import Samples
 from resight.data.vectors import write_vectors
 from resight.errors import InputError
@@ -31,7 +31,7 @@ class Embedded(NamedTuple):
 
 def embed(
     run: str | os.PathLike[str],
-    data: str | os.PathLike[str],
+    data: Data,
     out: str | os.PathLike[str] | None = None,
     *,
     overwrite: bool = False,

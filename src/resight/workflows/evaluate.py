@@ -12,7 +12,7 @@ from resight.config import Reading, checked
 from resight.data import protocol
 from resight.data.loading import inputs_again, with_copies
 from resight.data.protocol import Trial
-from resight.data.reader import read
+from resight.data.reader import Data, read
 from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
 from resight.data.thumbnails import Thumbnails
 from resight.errors import InputError
@@ -53,7 +53,7 @@ class Evaluation:
 
 def evaluate_run(
     run: str | os.PathLike[str],
-    data: str | os.PathLike[str] | None = None,
+    data: Data | None = None,
     *,
     backbone: OwnBackbone | None = None,
     on_event: Listener = log_notes,
@@ -128,7 +128,7 @@ def _own_test_split(
 
 def _other_data(
     run: Run,
-    data: str | os.PathLike[str],
+    data: Data,
     backbone: OwnBackbone | None,
     how: Scoring,
     emit: Listener,

@@ -12,6 +12,7 @@ import torch
 
 from resight.config import Config, layered
 from resight.config_files import over_its_recipe
+from resight.data.reader import Data, name_of
 from resight.errors import InputError
 from resight.events import Listener
 from resight.files import write_json
@@ -41,14 +42,14 @@ _VALIDATION_SHARE = 0.2  # more than train's, since choosing is the whole job he
 @contextmanager
 def workplace(
     command: str,
-    data: str | os.PathLike[str],
+    data: Data,
     out: str | os.PathLike[str] | None,
     refusal: str | None,
 ) -> Iterator[Path]:
     """The folder of a command that trains many times. It is known by the file COMMAND.json."""
     if join_team().size > 1:
         raise InputError(f"{command} runs in one process: start it without torchrun.")
-    folder = Path(out or free_path(f"{Path(data).resolve().stem}-{command}")).expanduser()
+    folder = Path(out or free_path(f"{name_of(data)}-{command}")).expanduser()
     with ExitStack() as stack:
         stack.enter_context(on_signals(stop_at_once))
         stack.enter_context(torch.random.fork_rng(devices=[]))

@@ -63,8 +63,8 @@ def judge_afresh(
         doubtful[:] = False
         emit(Note("The scouts doubt most labels, so this audit is weak. Give more --time.", True))
     embeddings = trainer.embeddings("Training the judge", ~doubtful, 1 - 2 * _SCOUTING)
-    readable = set(samples.paths)
-    given = found[np.array([path in readable for path in found.paths])].splits
+    readable = set(samples.keys)
+    given = found[np.array([key in readable for key in found.keys])].splits
     return embeddings, replace(samples, splits=given)
 
 

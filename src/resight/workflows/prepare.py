@@ -1,6 +1,5 @@
 """Everything before the first step: read the data, choose the settings, decode, split and check."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from resight.data import protocol
 from resight.data.loading import cache
 from resight.data.profile import profile
 from resight.data.protocol import Trial
-from resight.data.reader import read
+from resight.data.reader import Data, read
 from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION, Samples
 from resight.data.split import other_folds, split
 from resight.errors import InputError, some_of
@@ -40,7 +39,7 @@ class Prepared:
 
 
 def prepare(
-    data: str | os.PathLike[str],
+    data: Data,
     asked: Config,
     spill: Path | None,
     emit: Listener,

@@ -12,6 +12,7 @@ import torch
 
 from resight import runs
 from resight.config_files import over_its_recipe
+from resight.data.reader import Data, name_of
 from resight.data.samples import Samples
 from resight.errors import InputError, require_extra
 from resight.events import Event, Listener, Note, Working, log_notes, to_all
@@ -32,7 +33,7 @@ from resight.workflows.tensorboard import tensorboard_log
 
 
 def train(
-    data: str | os.PathLike[str],
+    data: Data,
     out: str | os.PathLike[str] | None = None,
     *,
     config: str | os.PathLike[str] | None = None,
@@ -49,7 +50,7 @@ def train(
     Under torchrun, every process makes the same call.
 
     Args:
-        data: A folder of images, or an .npz file of vectors.
+        data: A folder, a table, an .npz file of vectors, or a Dataset of (input, label).
         out: The run folder. The default is a new one under runs/.
         config: A TOML or JSON file of settings.
         loss: Text such as "arcface + 0.5 * triplet"; or any module that is called as
@@ -67,7 +68,7 @@ def train(
     team, own_loss = join_team(), None if isinstance(loss, str) else loss
     own_backbone = asking.own_backbone(backbone)
     listener = on_event if team.leads else to_all()
-    path = team.by_leader(lambda: out or free_path(Path(data).resolve().stem))
+    path = team.by_leader(lambda: out or free_path(name_of(data)))
     run = Run(Path(path).expanduser())
     with ExitStack() as stack:
         stack.enter_context(on_signals(stop_at_once))

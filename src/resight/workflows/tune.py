@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from resight.config import checked, seconds
+from resight.data.reader import Data
 from resight.data.samples import TRAIN
 from resight.errors import InputError, require_extra
 from resight.events import Listener, log_notes
@@ -35,7 +36,7 @@ class Tuned:
 
 
 def tune(
-    data: str | os.PathLike[str],
+    data: Data,
     out: str | os.PathLike[str] | None = None,
     *,
     config: str | os.PathLike[str] | None = None,

@@ -1,0 +1,108 @@
+"""Reading a table that lists images: a path and a label, and perhaps more."""
+
+import re
+from math import isfinite
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+
+from resight.data.likeness import components, equals
+from resight.data.samples import Samples, column, splits_named
+from resight.data.tables import PATH, Table, read_table
+from resight.errors import InputError, some_of
+from resight.events import Listener
+from resight.labels import Codebook
+
+_EDGES = {
+    "left": "left|x ?(min|1)?",
+    "top": "top|y ?(min|1)?",
+    "right": "right|x ?(max|2)",
+    "bottom": "bottom|y ?(max|2)",
+    "width": "w(idth)?",
+    "height": "h(eight)?",
+}
+_COLUMNS = {
+    "path": PATH,
+    "label": "(label|identity|individual|class|person|animal|subject)( ?(id|name))?|p?id|name",
+    "camera": "cam(era)?( ?id)?",
+    "split": "split|subset|set|partition",
+    "burst": "(burst|seq(uence)?|encounter|track(let)?)( ?id)?",
+    "box": "b?box|bounding box",
+    **{edge: f"(b?box )?({pattern})" for edge, pattern in _EDGES.items()},
+}
+_BOXES = [("left", "top", "right", "bottom"), ("left", "top", "width", "height")]
+
+
+def read_listing(path: Path, emit: Listener, need_labels: bool) -> Samples:
+    """Paths lead from the table's own folder."""
+    table = read_table(path, _COLUMNS, ["path", "label"][: 1 + need_labels], emit)
+    if not table["row"]:
+        raise InputError(f"{path} has headings, but no rows.")
+    for name in table.keys() - {"row", "path", "label"}:
+        if not any(table[name]):  # a heading that was never used
+            del table[name]
+    for name in ("path", "camera", "split"):
+        _require_filled(table, name, path)
+    labels = column(
+        normalize("NFC", label) for label in table.get("label", [""] * len(table["row"]))
+    )
+    encounters, cameras = None, column(table["camera"]) if "camera" in table else None
+    if "burst" in table:
+        alone = (burst or row for row, burst in enumerate(table["burst"]))
+        encounters = Codebook().encode(zip(labels, alone, strict=True))
+        cameras = None if cameras is None else _joined_by(encounters, labels, cameras)
+    return Samples(
+        source=path,
+        paths=column(file.replace("\\", "/").removeprefix("./") for file in table["path"]),
+        labels=labels,
+        cameras=cameras,
+        splits=splits_named(table["split"]) if "split" in table else None,
+        boxes=_boxes(table, path),
+        encounters=encounters,
+    )
+
+
+def _require_filled(table: Table, name: str, path: Path) -> None:
+    if blank := [
+        row for row, cell in zip(table["row"], table.get(name, []), strict=False) if not cell
+    ]:
+        raise InputError(f"{path} has no {name} in row {some_of(blank)}.")
+
+
+def _joined_by(encounters: np.ndarray, labels: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+    """For an individual that one burst caught on two cameras, those two count as one."""
+    views = Codebook().encode(zip(labels, cameras, strict=True))
+    return cameras[equals(components(len(views), [equals(views), equals(encounters)]))[1]]
+
+
+def _boxes(table: Table, path: Path) -> np.ndarray | None:
+    names = next((names for names in _BOXES if table.keys() >= set(names)), None)
+    if not names:
+        # A width and height alone are the image's, and an x and y alone may be a place on a map.
+        if "box" in table or len(table.keys() & _EDGES.keys()) > 2:
+            raise InputError(
+                f"{path} does not say plainly where its boxes lie. Give four columns, in pixels: "
+                "left, top, right and bottom, or x, y, width and height."
+            )
+        return None
+    rows = zip(table["row"], *(table[name] for name in names), strict=True)
+    boxes = column(_box(cells, "width" in names, f"Row {row} of {path}") for row, *cells in rows)
+    if max(max(box) for box in boxes if box) <= 2:
+        raise InputError(f"The boxes in {path} look like shares of the image. Give them in pixels.")
+    return boxes
+
+
+def _box(cells: list[str], by_size: bool, where: str) -> list[float] | None:
+    if not any(cells):
+        return None
+    if doubtful := [cell for cell in cells if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell)]:
+        raise InputError(f"{where} has {doubtful[0]}, which can be read two ways. Drop the comma.")
+    try:
+        left, top, right, bottom = (float(cell.replace(",", ".")) for cell in cells)
+    except ValueError:
+        raise InputError(f"{where} needs four numbers for its box, not {cells}.") from None
+    right, bottom = (left + right, top + bottom) if by_size else (right, bottom)
+    if not (left < right and top < bottom and isfinite(right - left + bottom - top)):
+        raise InputError(f"{where} has a box with no area: {', '.join(cells)}.")
+    return [left, top, right, bottom]
