@@ -49,7 +49,7 @@ def first_search(path):
 def in_bursts(search, probes, batch, calls):
     """Several calls to a turn, since each library's threads must first fall asleep."""
     batches = cycle(np.split(probes, len(probes) // batch))
-    return lambda: [search(next(batches), K) for _ in range(calls)]
+    return lambda: [len(search(next(batches), K)) for _ in range(calls)]
 
 
 def measure(size, path, with_index):

@@ -35,6 +35,7 @@ def serving(run, folder, *flags):
                 yield client
         finally:
             server.terminate()
+    assert [file.name for file in folder.glob("run/gallery*")] == ["gallery.db"]
 
 
 @pytest.fixture(scope="module")

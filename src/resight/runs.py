@@ -13,7 +13,7 @@ import numpy as np
 from resight.config import Config, layered
 from resight.config_files import read_settings
 from resight.data.protocol import SEEN
-from resight.data.samples import SCORED, VALIDATION, Samples, column
+from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples, column
 from resight.errors import InputError
 from resight.events import Event, Working
 from resight.files import intact, read_json, replacing, write_json
@@ -37,7 +37,8 @@ METRICS = "metrics.json"
 EMBEDDINGS = "embeddings.npy"
 THUMBNAILS = "thumbnails.npz"
 REPORT = "report.html"
-GALLERY = "gallery.db"  # the user's own work, which no new run replaces
+EXPORTS = "model.onnx", "model-int8.onnx"
+GALLERY = "gallery.db"
 TSNE = "tsne.png"
 HELD_OUT_MODEL = "held-out.safetensors"
 HELD_OUT_EMBEDDINGS = "held-out.npy"
@@ -47,7 +48,7 @@ _FURTHER_CHECKPOINTS = "checkpoint-[0-9]*.pt"
 _FILES = [
     *(CONFIG, SAMPLES, MODEL, HELD_OUT_MODEL, CHECKPOINT, _FURTHER_CHECKPOINTS, LOG),
     *(f"{TENSORBOARD}/events.out.tfevents.*", *EMBEDDINGS_BY.values(), THUMBNAILS),
-    *(TSNE, REPORT, METRICS),
+    *(TSNE, REPORT, *EXPORTS, METRICS),
 ]
 # What format 1 did, in the settings that it did not have.
 _BEFORE_FORMAT_2 = {
@@ -141,15 +142,18 @@ class Run:
 
         name = HELD_OUT_MODEL if held_out and self.is_refitted else MODEL
         model = Model.load(self.file(name), device, backbone)
-        if not model.calibration and all(map(self.has, (SAMPLES, EMBEDDINGS, METRICS))):
-            model.calibration = self.calibrate()  # before format 3, none was stored
+        if all(map(self.has, (SAMPLES, EMBEDDINGS, METRICS))):
+            model.calibrate = self.calibrate  # before format 3, none was stored
         return model
 
     def calibrate(self) -> Calibration:
         """On the identities that the scored model did not learn from."""
         samples, caveat = self.samples, ""
+        rows, spare = samples.rows_in(*SCORED), samples.rows_in(VALIDATION)
+        taught = set(samples.labels[samples.rows_in(TRAIN)])
         # A whitening head is computed from the validation identities too.
-        rows = samples.rows_in(*SCORED, *[VALIDATION] * (self.config.fit == "descent"))
+        if self.config.fit == "descent":
+            rows = np.append(rows, spare[[label not in taught for label in samples.labels[spare]]])
         rows = rows[samples[rows].is_named]
         if self.is_refitted:
             caveat = "they were measured on the model before its refit"

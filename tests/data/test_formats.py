@@ -76,9 +76,11 @@ def test_a_workbook(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "names the columns path and label"),
+        ("", "has the headings path and label"),
         ("path,label\n", "no rows"),
-        ("path,id,name\na.png,1,Ada", "id or name could be the label"),
+        ("path,class,name\na.png,1,Ada", "class or name could be the label"),
+        ("id,path,zebra\n1,a.png,Ada", "headings path and label"),
+        ('path,label,note\na.png,1,"big\nb.png,2,small', "row 2 of .* stray quotation"),
         ("path,label\na.png,1\nb,c.png,2\nd.png,3", "more cells than headings in row 3"),
         ("path,label,camera\na.png,1,x\nb.png,1,", "no camera in row 3"),
         ("path,label,split\na.png,1,holdout", "not 'holdout'"),

@@ -193,6 +193,15 @@ def test_a_nan_is_traced_to_its_source_once(arguments, source):
     assert source in finding.evidence
 
 
+def test_given_triplets_need_no_pairs_and_bad_embeddings_are_not_the_losss_fault():
+    model, loss = network(), losses.TripletLoss()
+    watch = Watch(model, loss)
+    for step in range(20):
+        anchors, *others = model(torch.randn(3, 16, WIDTH) / (step < 19))
+        watch.step(anchors, range(16), loss(anchors, *others))
+    assert ["the model or its input" in finding.evidence for finding in watch.findings] == [True]
+
+
 def test_one_batch_can_be_checked_before_the_loss_is_called():
     rows, loss = torch.randn(8, 16), losses.ArcFaceLoss(3, 16) + losses.TripletLoss()
     assert [f.kind for f in check_batch(rows, range(8), loss)] == ["label-range", "no-positives"]

@@ -45,6 +45,11 @@ def test_one_under_two_names_and_two_under_one():
     assert not audit.is_wrong[:12].any()
 
 
+def test_single_samples_beside_a_folder_of_odds_and_ends():
+    rows, labels = clusters([1] * 5 + [4] * 30 + [1] * 200, noise=0.1)
+    assert not audit_labels(rows, labels.clip(0, 35)).is_wrong[:125].any()
+
+
 def test_a_mislabelled_burst_cannot_vouch_for_itself():
     rows, labels = clusters([4] * 30)
     rows, labels = np.vstack([rows, rows[[7] * 12]]), np.append(labels, [0] * 12)

@@ -30,7 +30,9 @@ def path(tmp_path):
     return tmp_path / "斑马 [1]?#.db"
 
 
-@pytest.mark.parametrize(("items", "probes", "k"), [(3, 2, 5), (500, 1, 1), (9000, 500, 7)])
+@pytest.mark.parametrize(
+    ("items", "probes", "k"), [(3, 2, 5), (500, 1, 1), (40_007, 3, 5), (9000, 600, 7)]
+)
 def test_search_is_exact(path, items, probes, k):
     stored, asked = rows(items), rows(probes, 1)
     Gallery(path).add(7 * stored, range(items))
@@ -128,6 +130,28 @@ def test_a_removed_person_is_gone_from_every_file(path):
     assert {m.name[:5] for matches in reader.search(secret) for m in matches} == {"other"}
 
 
+def test_a_removal_that_was_cut_short_is_finished_by_the_next(path, monkeypatch):
+    gallery = Gallery(path)
+    gallery.add(rows(20), ["Secret", "other"] * 10)
+    gallery.build_index()
+    with monkeypatch.context() as patch:
+        patch.setattr(Gallery, "wipe", lambda _: None)
+        gallery.remove("Secret")
+    assert list(path.parent.glob("*-index-*"))
+    assert gallery.remove("Secret") == 0
+    assert not list(path.parent.glob("*-index-*"))
+    assert not any(b"Secret" in file.read_bytes() for file in path.parent.iterdir())
+
+
+def test_a_gallery_in_a_read_only_folder_is_searched(path, monkeypatch):
+    with Gallery(path) as gallery:
+        gallery.add(rows(2), ["Ada", "Bob"])
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    gallery = Gallery(path)
+    assert gallery.search(rows(2), 1)[1][0].name == "Bob"
+    assert list(path.parent.iterdir()) == [path]
+
+
 def test_an_index_keeps_up_with_the_store(path):
     gallery, probes = Gallery(path), rows(50, 1)
     gallery.add(rows(3000), range(3000))
@@ -151,6 +175,9 @@ def test_a_gallery_keeps_to_one_model(path, run, beetles, tmp_path):
     other = resight.train(beetles, tmp_path / "run", epochs=1, backbone="small").model()
     with pytest.raises(InputError, match="another model"):
         Gallery(path, other)
+    Gallery(bare := tmp_path / "bare.db").add(run.embeddings[:4], "Ada")
+    for model in (other, run.model()):  # a search binds it to neither
+        Gallery(bare, model).search(run.embeddings[:1])
     with pytest.raises(InputError, match="model="):
         Gallery(path).search(run.embeddings[:1], far=0.1)
 

@@ -105,13 +105,24 @@ def test_an_edited_table_leaves_out_the_same_rows(vectors, tmp_path, content):
     [
         ("path\nz/0.png", "lacks: 'z/0.png'"),
         ("path,leave_out\na/0.png,maybe", "row 2 of"),
-        ("a/0.png\nb/0.png", "names the columns path"),
+        ("a/0.png\nb/0.png", "has the headings path"),
     ],
 )
 def test_a_doubtful_table_is_refused(vectors, tmp_path, content, message):
     (tmp_path / "list.csv").write_text(content)
     with pytest.raises(InputError, match=message):
         resight.train(vectors, tmp_path / "run", exclude=tmp_path / "list.csv", epochs=1)
+
+
+def test_a_second_audit_keeps_the_first_ones_rows_and_a_repeated_row_stays(tmp_path):
+    vectors, paths = np.repeat(np.eye(24), 4, 0), [f"./{row}" for row in range(96)]
+    vectors += np.random.default_rng(0).normal(0, 0.05, vectors.shape)
+    vectors[1], paths[1] = vectors[0], paths[0]
+    np.savez(data := tmp_path / "v.npz", vectors=vectors, labels=np.arange(96) // 4, paths=paths)
+    (tmp_path / "old.csv").write_text("path\n./50")
+    audit = resight.audit(data, tmp_path / "audit", exclude=tmp_path / "old.csv")
+    kept = resight.train(data, tmp_path / "run", exclude=audit.suspects, epochs=1).samples.paths
+    assert set(paths) - set(kept) == {"./50"}
 
 
 def test_scores_on_thinned_identities_say_so(vectors, tmp_path):

@@ -94,6 +94,18 @@ def test_a_comparison_resumes_and_grows_without_repeating_itself(data, tmp_path)
         resight.compare(saved(data, seed=1), tmp_path / "cut", resume=True)
 
 
+def test_a_loss_added_on_resuming_never_lends_its_checkpoint(data, tmp_path):
+    def interrupt(event):
+        if isinstance(event, Working) and "3 of 4" in event.stage:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        resight.compare(data, tmp_path / "cut", on_event=interrupt, **TWO)
+    three = TWO | {"loss": [*TWO["loss"], "arcface"]}
+    resumed = resight.compare(data, tmp_path / "cut", resume=True, **three)
+    assert resumed.summary == resight.compare(data, tmp_path / "whole", **three).summary
+
+
 def test_the_default_losses_share_one_decoding_and_the_time(beetles, tmp_path, monkeypatch):
     decode, calls = loading.decode, []
     monkeypatch.setattr(loading, "decode", lambda *a: calls.append(a) or decode(*a))

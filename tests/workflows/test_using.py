@@ -53,12 +53,24 @@ def test_search_works_straight_after_train_and_learns_new_names(result, own, bee
     assert "0003" not in [m["label"] for m in result("search", own, known)["answers"][0]["matches"]]
 
 
-def test_a_new_run_in_the_folder_spares_the_gallery(own, beetles):
-    resight.enroll(own, beetles / "0001", "Ada")
-    resight.train(beetles, own, overwrite=True, epochs=1, backbone="small")
-    with pytest.raises(InputError, match="another model"):
-        resight.search(own, beetles / "0001")
-    assert resight.Gallery(own / "gallery.db").names()["Ada"] == 4
+def test_a_gallery_keeps_its_model_from_being_replaced(own, beetles):
+    resight.enroll(own, beetles / "0001", " Jose\u0301 ")
+    with pytest.raises(InputError, match="delete that gallery"):
+        resight.train(beetles, own, overwrite=True, epochs=1, backbone="small")
+    assert resight.Gallery(own / "gallery.db", resight.load(own)).names()["José"] == 4
+
+
+def test_an_unfinished_run_gets_no_gallery(own, beetles):
+    (own / "embeddings.npy").unlink()
+    with pytest.raises(InputError, match="--resume"):
+        resight.enroll(own, beetles / "0001", "Ada")
+    assert not (own / "gallery.db").exists()
+
+
+def test_one_item_can_be_removed(result, own):
+    first, *rest = result("gallery", "list", own, "0003")["items"]
+    assert result("gallery", "remove", own, "0003", "--id", first["id"]) == {"removed": 1}
+    assert result("gallery", "list", own, "0003")["items"] == rest
 
 
 def test_doubts_are_told(command, own, beetles):
@@ -104,6 +116,8 @@ def test_cluster_groups_photos_and_finds_copies(result, run, beetles, tmp_path):
         (["search", "RUN", "a.png", "--far", "5"], "between 0 and 1"),
         (["search", "RUN", "empty.png"], "empty or not an image"),
         (["enroll", "RUN", "a.png"], "--name"),
+        (["enroll", "RUN", "zebra"], "views of one individual"),
+        (["gallery", "remove", "RUN", "0003", "--id", "1"], "no item 1"),
         (["verify", "RUN", "a.png", "RUN/../b"], "single photos"),
         (["gallery", "remove", "RUN", "003"], "Similar names: 00"),
         (["serve", "RUN", "--host", "0.0.0.0"], "needs a token"),
@@ -112,7 +126,7 @@ def test_cluster_groups_photos_and_finds_copies(result, run, beetles, tmp_path):
     ],
 )
 def test_a_mistake_is_named(command, own, tmp_path, arguments, message):
-    write(tmp_path, "a.png", "b/1.png", "b/2.png")
+    write(tmp_path, "a.png", "b/1.png", "b/2.png", "zebra/left/1.png", "zebra/right/1.png")
     for name in ("empty.png", "a.onnx"):
         (tmp_path / name).touch()
     code, _, err = command(*(word.replace("RUN", str(own)) for word in arguments))

@@ -8,32 +8,42 @@ from cyclopts import App, Parameter
 from resight.cli.flags import Json, OwnBackbone
 from resight.cli.output import say, show_json, show_table
 from resight.errors import counted
-from resight.workflows.manage import gallery_at, require_name
+from resight.workflows.manage import gallery_at, require_ids, require_name
 
 gallery = App(name="gallery")
 
+Ids = Annotated[
+    list[int] | None, Parameter(help="Only this item. It can be repeated.", negative="")
+]
 Place = Annotated[
     Path, Parameter(name="GALLERY", help="A gallery file, or a run folder for its own.")
 ]
 
 
 @gallery.command(name="list")
-def list_names(place: Place, /, *, backbone: OwnBackbone = None, json: Json = False) -> None:
-    """Each name, with its number of items."""
+def list_names(
+    place: Place, name: str | None = None, /, *, backbone: OwnBackbone = None, json: Json = False
+) -> None:
+    """Each name with its number of items, or else the items of one name."""
     with gallery_at(place, False, backbone) as store:
-        names = store.names()
+        if name is None:
+            rows = [{"name": own, "items": items} for own, items in store.names().items()]
+        else:
+            rows = [item._asdict() for item in store.list(require_name(store, name))]
     if json:
-        return show_json(
-            {"identities": [{"name": n, "items": items} for n, items in names.items()]}
-        )
-    return show_table(["Name", "Items"], map(list, names.items()))
+        return show_json({"identities" if name is None else "items": rows})
+    if not rows:
+        return say("The gallery is empty.")
+    return show_table(list(map(str.capitalize, rows[0])), (list(row.values()) for row in rows))
 
 
 @gallery.command
-def remove(place: Place, name: str, /, *, backbone: OwnBackbone = None, json: Json = False) -> None:
+def remove(
+    place: Place, name: str, /, *, id: Ids = None, backbone: OwnBackbone = None, json: Json = False
+) -> None:
     """Wipe all of an individual's items from the gallery's files."""
     with gallery_at(place, True, backbone) as store:
-        count = store.remove(require_name(store, name))
+        count = store.remove(ids=require_ids(store, require_name(store, name), id))
     if json:
         return show_json({"removed": count})
     run = " A run folder still holds what it was trained on." * place.is_dir()

@@ -1,7 +1,7 @@
 """The commands that put a model to work."""
 
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +12,7 @@ from resight.cli.flags import Json, OwnBackbone, Switch, given
 from resight.cli.output import say, show_json, show_table
 from resight.cli.progress import listening
 from resight.errors import counted, some_of
+from resight.metrics.calibration import FAR
 from resight.options import Embedding
 
 Model = Annotated[Path, Parameter(help="A run folder, or an exported .onnx file.")]
@@ -64,7 +65,7 @@ def search(
     *photos: Path,
     gallery: GalleryFile = None,
     k: int = 5,
-    far: Far = 0.01,
+    far: Far = FAR,
     exact: Switch = False,
     backbone: OwnBackbone = None,
     json: Json = False,
@@ -91,7 +92,7 @@ def search(
         )
     if json:
         answers = [vars(a) | {"matches": [m._asdict() for m in a.matches]} for a in found.answers]
-        return show_json(asdict(found) | {"answers": answers})
+        return show_json(asdict(replace(found, answers=[])) | {"answers": answers})
     for answer in found.answers:
         say(f"{answer.probe}: {answer.name}", style="bold")
         for match in answer.matches:
@@ -109,7 +110,7 @@ def verify(
     second: Path,
     /,
     *,
-    far: Far = 0.01,
+    far: Far = FAR,
     backbone: OwnBackbone = None,
     json: Json = False,
     options: Options = None,
@@ -208,7 +209,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
-    far: Far = 0.01,
+    far: Far = FAR,
     device: str | None = None,
     backbone: OwnBackbone = None,
     json: Json = False,

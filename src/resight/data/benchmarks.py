@@ -1,11 +1,12 @@
-"""Public data sets that list their images in text files, each with its usual split."""
+"""Public data sets as their authors ship them, each with its usual split."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from resight.data.samples import GALLERY, QUERY, TEST, TRAIN, Samples, column, splits_named
+from resight.data.walk import find_images
 from resight.errors import InputError
-from resight.events import Listener, Note
+from resight.events import Listener, Note, to_all
 
 Row = tuple[str, str, str, int | None]  # path, label, split and camera
 
@@ -45,19 +46,27 @@ def _in_shop(root: Path) -> Iterator[Row]:
         yield folder + path, item, split, None
 
 
-#: By a file that only this data set has.
-_BENCHMARKS: dict[str, tuple[str, Callable[[Path], Iterator[Row]]]] = {
-    "list_gallery.txt": ("MSMT17", _msmt17),
-    "image_class_labels.txt": ("CUB-200", _cub200),
-    "Ebay_train.txt": ("Stanford Online Products", _online_products),
-    "list_eval_partition.txt": ("In-Shop", _in_shop),
-    "Eval/list_eval_partition.txt": ("In-Shop", _in_shop),
-}
+def _omniglot(root: Path) -> Iterator[Row]:
+    for folder, split in {"images_background": TRAIN, "images_evaluation": TEST}.items():
+        for parts in find_images(root / folder, to_all()):
+            yield "/".join([folder, *parts]), "/".join(parts[:-1]), split, None
+
+
+#: Each with the files or folders that mark it.
+_BENCHMARKS: list[tuple[str, Callable[[Path], Iterator[Row]], list[str]]] = [
+    ("MSMT17", _msmt17, ["list_train.txt", "list_gallery.txt"]),
+    ("CUB-200", _cub200, ["images.txt", "image_class_labels.txt"]),
+    ("Stanford Online Products", _online_products, ["Ebay_train.txt"]),
+    ("In-Shop", _in_shop, ["Img/img", "Eval/list_eval_partition.txt"]),
+    ("In-Shop", _in_shop, ["img", "Eval/list_eval_partition.txt"]),
+    ("In-Shop", _in_shop, ["img", "list_eval_partition.txt"]),
+    ("Omniglot", _omniglot, ["images_background", "images_evaluation"]),
+]
 
 
 def read_benchmark(root: Path, emit: Listener) -> Samples | None:
-    for marker, (name, rows) in _BENCHMARKS.items():
-        if (root / marker).is_file():
+    for name, rows, markers in _BENCHMARKS:
+        if all((root / marker).exists() for marker in markers):
             try:
                 paths, labels, splits, cameras = zip(*rows(root), strict=True)
             except (LookupError, OSError, ValueError) as error:

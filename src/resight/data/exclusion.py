@@ -8,22 +8,26 @@ from unicodedata import normalize
 import numpy as np
 
 from resight.data.samples import Samples
-from resight.data.tables import PATH, read_table
+from resight.data.tables import PATH, TABLES, read_table
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note, to_all
 
 _ANSWERS = {"yes|y|true|1|x": True, "no|n|false|0|": False}
 
 
-def without_listed(samples: Samples, table: Path, emit: Listener) -> Samples:
+def listed_in(table: Path, source: Path) -> set[str]:
     """Every row of the table counts, unless its leave_out column says no."""
     cells = read_table(table, {"path": PATH, "leave out": "leave ?out|exclude"}, ["path"], to_all())
     answers = cells.get("leave out", ["yes"] * len(cells["row"]))
-    listed = {
-        _plain(path, samples.source)
+    return {
+        _plain(path, source)
         for row, path, answer in zip(cells["row"], cells["path"], answers, strict=True)
         if _is_yes(answer, f"row {row} of {table}")
     }
+
+
+def without_listed(samples: Samples, table: Path, emit: Listener) -> Samples:
+    listed = listed_in(table, samples.source)
     paths, keys = (
         [_plain(str(p), samples.source) for p in c] for c in (samples.paths, samples.keys)
     )
@@ -49,4 +53,7 @@ def _is_yes(answer: str, where: str) -> bool:
 
 def _plain(path: str, source: Path) -> str:
     text = path.encode(errors="backslashreplace").decode().replace("\\", "/")
-    return normalize("NFC", text.removeprefix(f"{source.as_posix()}/").removeprefix("./").strip())
+    folder = source.parent if source.suffix.lower() in TABLES else source
+    return normalize(
+        "NFC", re.sub(r"^(\./)+", "", text).removeprefix(f"{folder.as_posix()}/").strip()
+    )

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from statistics import median
+from typing import Any
 
 from resight.data.samples import DISTRACTOR
 from resight.data.walk import Parts
@@ -74,6 +75,11 @@ def namesakes(files: list[Parts]) -> list[str]:
     endings = Counter(folder[-1] for folder in folders)
     shared = next((name for name, count in endings.items() if 1 < count < len(folders)), None)
     return ["/".join(folder) for folder in folders if folder[-1] == shared][:2]
+
+
+def are_views(names: list[Any]) -> bool:
+    """Whether these are all such as left, right or camera2. A bare number may be a tag."""
+    return all(_OCCASION.fullmatch(str(name)) and not str(name).isdigit() for name in names)
 
 
 def _plainly_individuals(folders: list[Parts]) -> bool:

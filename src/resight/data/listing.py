@@ -7,6 +7,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from resight.config import Reading
 from resight.data.likeness import components, equals
 from resight.data.samples import Samples, column, splits_named
 from resight.data.tables import PATH, Table, read_table
@@ -24,7 +25,7 @@ _EDGES = {
 }
 _COLUMNS = {
     "path": PATH,
-    "label": "(label|identity|individual|class|person|animal|subject)( ?(id|name))?|p?id|name",
+    "label": "(label|identity|individual|class|person|animal|subject)( ?(id|name))?|pid|name",
     "camera": "cam(era)?( ?id)?",
     "split": "split|subset|set|partition",
     "burst": "(burst|seq(uence)?|encounter|track(let)?)( ?id)?",
@@ -34,14 +35,21 @@ _COLUMNS = {
 _BOXES = [("left", "top", "right", "bottom"), ("left", "top", "width", "height")]
 
 
-def read_listing(path: Path, emit: Listener, need_labels: bool) -> Samples:
+def read_listing(path: Path, reading: Reading, emit: Listener, need_labels: bool) -> Samples:
     """Paths lead from the table's own folder."""
     table = read_table(path, _COLUMNS, ["path", "label"][: 1 + need_labels], emit)
     if not table["row"]:
         raise InputError(f"{path} has headings, but no rows.")
+    wanted = {"camera": reading.cameras, "burst": reading.bursts}
     for name in table.keys() - {"row", "path", "label"}:
-        if not any(table[name]):  # a heading that was never used
+        if not (any(table[name]) and wanted.get(name, True)):
             del table[name]
+    if not need_labels:  # nothing is scored, so a gap in these is no reason to stop
+        table = {
+            name: cells
+            for name, cells in table.items()
+            if name not in ("camera", "split") or all(cells)
+        }
     for name in ("path", "camera", "split"):
         _require_filled(table, name, path)
     labels = column(

@@ -97,18 +97,22 @@ def inputs_again(samples: Samples, size: Size | None, need: str, emit: Listener)
 
 
 def with_copies(samples: Samples, reading: Reading, times: np.ndarray | None = None) -> Samples:
-    """Mark the copies and, where no cameras or encounters are given, the bursts."""
+    """Mark the copies and, where no cameras are given, the bursts."""
     if samples.vectors is not None:
         samples = replace(samples, fingerprints=column(likeness.fingerprints(samples.vectors)))
     samples = replace(samples, copies=likeness.copies(samples))
-    if not reading.bursts or samples.views is not None:
+    if not reading.bursts or samples.cameras is not None:
         return samples
-    if samples.sketches is None or times is None:
-        encounters = Codebook().encode(
-            zip(samples.labels, samples.columns()["copies"], strict=True)
-        )
-    else:
+    if samples.sketches is not None and times is not None:
         encounters = likeness.encounters(samples.codes, times, samples.sketches)
+        if samples.encounters is not None:  # a table may name only some of its bursts
+            links = [likeness.equals(marks) for marks in (encounters, samples.encounters)]
+            encounters = likeness.components(len(samples), links)
+    elif samples.encounters is None:
+        copies = samples.columns()["copies"]
+        encounters = Codebook().encode(zip(samples.labels, copies, strict=True))
+    else:
+        return samples
     return (
         replace(samples, encounters=encounters) if encounters.max() + 1 < len(samples) else samples
     )

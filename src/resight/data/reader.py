@@ -54,27 +54,32 @@ def read_all(
         raise InputError("Give a photo, or a folder of them.")
     if len(places) == 1:
         return read(places[0], reading, emit, need_labels)
-    parts = [read(place, reading, emit, need_labels) for place in places]
+    if need_labels:
+        raise InputError("Give one labelled folder or table, or else --name for all of these.")
+    each = reading.model_copy(update={"exclude": None})
+    parts = [read(place, each, emit, need_labels) for place in places]
     if any(part.vectors is not None for part in parts):
         raise InputError("Give a file of vectors on its own.")
-    return Samples(
+    joined = Samples(
         source=Path.cwd(),
         paths=column(source for part in parts for source in part.sources),
         labels=column(label for part in parts for label in part.labels),
         contents=column(picture for part in parts for picture in part.pictures),
     )
+    return without_listed(joined, Path(reading.exclude), emit) if reading.exclude else joined
 
 
 def _at(data: Data, reading: Reading, emit: Listener, need_labels: bool) -> Samples:
     path = Path(data).expanduser().absolute()
     if path.is_dir():
-        return _as_published(path, emit) or read_folder(path, reading, emit, need_labels)
+        published = None if reading.identity_depth else _as_published(path, emit)
+        return published or read_folder(path, reading, emit, need_labels)
     if not path.exists():
         raise InputError(f"There is nothing at {data}.")
     if path.suffix.lower() == ".npz":
         return read_vectors(path, emit, need_labels)
     if path.suffix.lower() in TABLES:
-        return read_listing(path, emit, need_labels)
+        return read_listing(path, reading, emit, need_labels)
     if not is_image(path.name):
         raise InputError(
             f"{data} is neither a folder, an image, a table (.csv, .tsv, .xlsx) nor vectors "

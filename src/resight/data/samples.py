@@ -20,10 +20,10 @@ DISTRACTOR = "(distractor) "
 SCORED = (TEST, QUERY, GALLERY)
 
 _SPLIT_WORDS = {
-    TRAIN: "train(ing)?|images_background",
+    TRAIN: "train(ing)?",
     VALIDATION: "val(id(ation)?)?",
     GALLERY: "gallery|bounding_box_test",
-    TEST: "test(ing)?|images_evaluation",
+    TEST: "test(ing)?",
     QUERY: "query|queries|probes?",
     UNUSED: UNUSED,
 }

@@ -28,7 +28,7 @@ def read_table(path: Path, columns: dict[str, str], needed: Sequence[str], emit:
         raise InputError(f"There is no table at {path}.")
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"A table may hold {_MOST_BYTES >> 20} MiB at most, unlike {path}.")
-    sheets = _workbook(path) if path.suffix.lower() in WORKBOOKS else [_delimited(path)]
+    sheets = _workbook(path) if path.suffix.lower() in WORKBOOKS else [_delimited(path, emit)]
     found = [
         table for rows in sheets if (table := _under_header(rows, columns, needed, path, emit))
     ]
@@ -37,7 +37,7 @@ def read_table(path: Path, columns: dict[str, str], needed: Sequence[str], emit:
     if not found:
         first = next((row for rows in sheets for row in rows if any(row)), ["nothing"])
         raise InputError(
-            f"No row of {path} names the columns {' and '.join(needed)}. "
+            f"No row of {path} has the headings {' and '.join(needed)}. "
             f"It begins with: {some_of(cell[:40] for cell in first)}."
         )
     return found[0]
@@ -74,8 +74,9 @@ def _under_header(
     if spilt := [n for n, row in body.items() if any(row[len(header) :])]:
         raise InputError(f"{path} has more cells than headings in row {some_of(spilt)}.")
     used = {place: name for name, (place,) in fitting.items()}
-    if unused := [cell for place, cell in enumerate(header) if cell and place not in used]:
-        emit(Note(f"Ignored these columns of {path.name}: {some_of(unused, 12)}."))
+    reading = ", ".join(f"{name} from {header[place]!r}" for place, name in used.items())
+    unused = [cell for place, cell in enumerate(header) if cell and place not in used]
+    emit(Note(f"{path.name} gives {reading}." + f" Ignored: {some_of(unused, 12)}." * bool(unused)))
     cells = {
         name: [row[place] if place < len(row) else "" for row in body.values()]
         for place, name in used.items()
@@ -94,21 +95,28 @@ def _fitting(header: list[str], columns: dict[str, str]) -> dict[str, list[int]]
     return {name: own for name, own in places.items() if own}
 
 
-def _delimited(path: Path) -> list[list[str]]:
+def _delimited(path: Path, emit: Listener) -> list[list[str]]:
     import charset_normalizer
     import clevercsv
 
     if (decoded := charset_normalizer.from_path(path).best()) is None:
         raise InputError(f"{path} is not text. Save it as CSV UTF-8, or as .xlsx.")
+    if not decoded.encoding.startswith(("ascii", "utf")):
+        guess = f"{path.name} seems to be in {decoded.encoding}"
+        emit(Note(f"{guess}. If names look wrong, save it as UTF-8.", warning=True))
     text = str(decoded)
     dialect = clevercsv.Sniffer().sniff(text[:20_000], delimiters=[",", ";", "\t", "|"])
     # Only its delimiter: a Windows path's backslashes would pass for escapes.
     delimiter = (dialect and dialect.delimiter) or ","
-    rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    lines, rows = io.StringIO(text, newline=""), list[list[str]]()
     try:
-        return [[cell.strip() for cell in row] for row in rows]
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
+            rows.append([cell.strip() for cell in row])
     except csv.Error as error:
-        raise InputError(f"Cannot read line {rows.line_num:,} of {path}: {error}.") from None
+        raise InputError(
+            f"Cannot read row {len(rows) + 1:,} of {path}: {error}. Look for a stray quotation."
+        ) from None
+    return rows
 
 
 def _workbook(path: Path) -> list[list[list[str]]]:
@@ -116,8 +124,9 @@ def _workbook(path: Path) -> list[list[list[str]]]:
 
     try:
         _require_modest(path)
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
-            sheets = [book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names]
+        with CalamineWorkbook.from_path(path) as book:
+            each = (book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names)
+            sheets = [sheet.to_python(skip_empty_area=False) for sheet in each]
     except (BadZipFile, CalamineError) as error:
         raise InputError(f"Cannot read the workbook {path}: {error}.") from None
     return [[[_text(cell) for cell in row] for row in rows] for rows in sheets]

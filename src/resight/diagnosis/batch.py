@@ -123,7 +123,9 @@ def make_up_faults(batches: list[Batch], terms: dict[str, nn.Module]) -> Iterato
     name = next((name for name, term in terms.items() if isinstance(term, PairLoss)), None)
     fix = "Draw P identities with K samples each (resight.PKSampler; --p and --k)."
     paired, last = np.mean([batch.paired for batch in batches]), batches[-1]
-    if name and paired < 0.25:
+    # A triplet loss may have been handed its triplets, and have no need of pairs in the batch.
+    used = getattr(terms.get(name or ""), "stats", {}).get("valid_anchors", 0)
+    if name and paired < 0.25 and used < last.rows:
         evidence = f"Only {paired:.0%} of a batch's {last.rows:,} rows share a label with another."
         yield Finding("no-positives", f"The {name} loss finds hardly any positives.", evidence, fix)
     elif name and all(batch.identities == 1 for batch in batches):

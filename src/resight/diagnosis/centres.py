@@ -44,15 +44,24 @@ class Centres:
         return (1 + 1 / sizes) * np.sqrt(self.spreads[codes])
 
     def nearest_others(
-        self, x: np.ndarray, codes: np.ndarray, allowance: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, the identity other than its own that fits it best, and the misfit."""
-        scorer, factors = Scorer(x, self.means, "euclidean"), (1 / allowance).astype(np.float32)
+        self, x: np.ndarray, codes: np.ndarray, allowance: np.ndarray, softness: float = 0
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each row: the identity other than its own that fits it best, the misfit, and the
+        crowd, which is Σ exp(-misfit / softness) over all others, as a multiple of the best's.
+        """
+        scorer = Scorer(x, self.means, "euclidean")
+        factors = (scorer.in_user_units(-1.0) ** 2 / allowance).astype(np.float32)
 
-        def best(rows: range, scores: np.ndarray) -> np.ndarray:
+        def best(rows: range, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             scores *= factors
             scores[np.arange(len(rows)), codes[rows]] = -np.inf
-            return scores.argmax(1)
+            others = scores.argmax(1)
+            if not softness:
+                return others, np.ones(len(rows))
+            scores -= scores[np.arange(len(rows)), others, None]
+            scores.clip(-30 * softness, None, out=scores)  # denormal numbers are slow
+            scores /= np.float32(softness)
+            return others, np.exp(scores, out=scores).sum(1)
 
-        others = np.concatenate(scorer.map_rows(best))
-        return others, squares(x - self.means[others]) / allowance[others]
+        others, crowd = map(np.concatenate, zip(*scorer.map_rows(best), strict=True))
+        return others, squares(x - self.means[others]) / allowance[others], crowd

@@ -46,7 +46,8 @@ def mixtures(
     usual, spread, found = _nearest(centres)[2], np.median(centres.spreads), []
     members = Groups.of(codes)
     # Only a loose identity can hide two.
-    for code in np.flatnonzero(centres.spreads > spread + 0.08 * usual).tolist():
+    is_loose = centres.spreads > spread + 0.08 * usual
+    for code in np.flatnonzero(is_loose & (members.sizes >= 2 * _FEWEST_IN_A_PART)).tolist():
         rows = members.rows(code)
         side = _smaller_side(x[rows])
         fewest = min(len(set(bursts[rows[part]])) for part in (side, ~side))
@@ -61,7 +62,7 @@ def mixtures(
 def _nearest(centres: Centres) -> tuple[np.ndarray, np.ndarray, float]:
     """Each identity's nearest, the gap to it, and the usual such gap."""
     codes = np.arange(len(centres.means))
-    others, _ = centres.nearest_others(centres.means, codes, np.ones(len(codes)))
+    others, *_ = centres.nearest_others(centres.means, codes, np.ones(len(codes)))
     gaps = _gaps(centres, others)
     return others, gaps, max(float(np.median(gaps)), 1e-6)
 

@@ -1,6 +1,7 @@
 """Which labels do the embeddings speak against?"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, ndtr
@@ -19,8 +20,8 @@ _FALSE_ALARMS = 0.2  # the share of those called wrong that may be merely hard
 class LabelAudit:
     """The arrays have an entry for each row.
 
-    suspicion: The log of how much better another identity fits than the row's own. It is -inf
-        where the row is its identity's only one.
+    suspicion: Above 0 where another identity fits better than the row's own, and the higher the
+        more clearly. It is -inf where the row is its identity's only one.
     likely: That other identity.
     is_wrong: Whether the suspicion is more than hard but rightly labelled rows would give.
     twins: One individual under two names, the surest first.
@@ -58,13 +59,15 @@ def audit_labels(embeddings: Vectors, labels: Labels, bursts: Labels | None = No
     groups = _independent(codes, bursts)
     alone = 1 / np.bincount(groups)[groups]
     # Twice, since the wrong labels have pulled the first centres towards themselves.
-    suspicion, others = _suspicion(x, codes, groups, alone)
-    trusted = alone * (expit(-8 * (suspicion - 0.2)) + 1e-3)
-    suspicion, others = _suspicion(x, codes, groups, trusted)
+    trusted = alone * (expit(-8 * (_judged(x, codes, groups, alone).ratio - 0.2)) + 1e-3)
+    others, ratio, lead = _judged(x, codes, groups, trusted)
+    # A bad drawing fits many identities a little better. A wrong label fits one far better.
+    suspicion = ratio + 3 * lead
+    least = np.append(np.inf, np.sort(suspicion)[::-1])[_beyond_chance(ratio)]
     pairs = twins(Centres.of(x, codes, alone))
     # Between twins neither name is wrong, and which one a row has is chance.
     links = [a * len(names) + b for pair in pairs for a, b in (pair[:2], pair[1::-1])]
-    is_wrong = _beyond_chance(suspicion) & ~np.isin(codes * len(names) + others, links)
+    is_wrong = (suspicion >= least) & ~np.isin(codes * len(names) + others, links)
     named = [Twins(names[first], names[second], gap) for first, second, gap in pairs]
     return LabelAudit(suspicion, names[others], is_wrong, named, mixtures(x, codes, groups, names))
 
@@ -81,11 +84,18 @@ def _independent(codes: np.ndarray, bursts: Labels | None) -> np.ndarray:
     return np.unique(np.where(is_single, rows, first[groups]), return_inverse=True)[1]
 
 
-def _suspicion(
-    x: np.ndarray, codes: np.ndarray, groups: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+class _Judged(NamedTuple):
+    """ratio: The log of a row's misfit to its own identity, over that to the best of the others.
+    lead: That other's share of a softmax over all identities, less its own's.
+    """
+
+    others: np.ndarray
+    ratio: np.ndarray
+    lead: np.ndarray
+
+
+def _judged(x: np.ndarray, codes: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> _Judged:
     centres = Centres.of(x, codes, weights)
-    others, misfit = centres.nearest_others(x, codes, centres.allowance(slice(None), centres.sizes))
     # Its own identity's mean, without the row and its burst.
     total, total_squares = (
         np.bincount(codes, w)[codes] - np.bincount(groups, w)[groups] for w in (weights, weights**2)
@@ -95,16 +105,19 @@ def _suspicion(
     rest = sums_by(codes, x, weights)[codes] - sums_by(groups, x, weights)[groups]
     own = squares(x - rest / total[:, None].astype(np.float32))
     own = own / centres.allowance(codes, total**2 / total_squares.clip(1e-12))
-    floor = 0.1 * np.median(own[is_judged]) + 1e-9 if is_judged.any() else 1  # for exact copies
-    return np.where(is_judged, np.log((own + floor) / (misfit + floor)), -np.inf), others
+    usual = max(float(np.median(own[is_judged])), 1e-6) if is_judged.any() else 1
+    allowance, softness = centres.allowance(slice(None), centres.sizes), 0.6 * usual
+    others, misfit, crowd = centres.nearest_others(x, codes, allowance, softness)
+    ratio = np.log((own + 0.1 * usual) / (misfit + 0.1 * usual))  # with a floor, for exact copies
+    odds = np.exp(((misfit - own) / softness).clip(-30, 30))
+    return _Judged(others, np.where(is_judged, ratio, -np.inf), (1 - odds) / (crowd + odds))
 
 
-def _beyond_chance(suspicion: np.ndarray) -> np.ndarray:
-    """Benjamini and Hochberg's rule, taking the bulk of the rows for normal and for right."""
-    judged = np.sort(suspicion[np.isfinite(suspicion)])[::-1]
-    if not len(judged):
-        return np.zeros(len(suspicion), bool)
+def _beyond_chance(ratios: np.ndarray) -> int:
+    """How many, by Benjamini and Hochberg's rule. The bulk is taken for normal, and for right."""
+    if not len(judged := np.sort(ratios[np.isfinite(ratios)])[::-1]):
+        return 0
     middle, upper = np.quantile(judged, [0.5, 0.75])
     expected = len(judged) * ndtr((middle - judged) / max((upper - middle) / 0.6745, 1e-6))
-    passing = judged[(expected <= _FALSE_ALARMS * np.arange(1, len(judged) + 1)) & (judged > 0)]
-    return suspicion >= passing.min(initial=np.inf)
+    counts = np.arange(1, len(judged) + 1)
+    return int(counts[(expected <= _FALSE_ALARMS * counts) & (judged > 1e-3)].max(initial=0))

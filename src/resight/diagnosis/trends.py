@@ -14,7 +14,7 @@ _DROWNED = 100  # times
 
 
 def trend_faults(history: History) -> Iterator[Finding]:
-    if history.step - history.looks[0].step >= _SETTLED:
+    if len(history.looks) >= 4 and history.step - history.looks[0].step >= _SETTLED:
         for rule in (_collapse, _instability, _runaway, _drowning):
             yield from rule(history)
 
@@ -56,7 +56,7 @@ def _instability(history: History) -> Iterator[Finding]:
     is_undone = separations[-1] < max(0.6 * separations[: best + 1].max(), 0.3)
     lost = max(0.3 * abs(losses[best]), (losses[0] - losses[best]) / 2, noise)
     start = history.loss(history.looks[0])
-    is_exploded = start > 0 and losses[-2:].min() > 10 * start
+    is_exploded = losses[-2:].min() > max(10 * abs(start), start + noise, 1)
     if is_exploded or (is_undone and losses[-2:].min() > losses[best] + lost):
         lowest = min(history.looks, key=history.loss)
         then = f"{history.loss(lowest):.3g} at step {lowest.step:,}"
@@ -108,7 +108,7 @@ def _drowning(history: History) -> Iterator[Finding]:
     for column, quiet in enumerate(names):
         if isinstance(history.terms[quiet], CenterLoss):  # it is meant to be faint
             continue
-        heard = pulls[pulls[:, column] > 0]
+        heard = pulls[(pulls[:, column] > 0) & np.isfinite(pulls).all(1)]  # a scaler may overflow
         ratios = heard / heard[:, [column]]
         if 2 * len(heard) > len(pulls) and np.quantile(ratios.max(1), 0.2) > _DROWNED:
             typical = np.median(ratios, axis=0)

@@ -1,6 +1,7 @@
 """Watching a training loop, ours or anyone's."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any
@@ -18,7 +19,7 @@ from resight.diagnosis.trends import trend_faults
 from resight.diagnosis.triplets import triplet_faults
 from resight.errors import InputError
 from resight.findings import Finding
-from resight.losses import AcrossRanks, TripletLoss, WeightedSum
+from resight.losses import AcrossRanks, Loss, TripletLoss, WeightedSum
 from resight.losses.base import checked_labels
 from resight.losses.weighted import name_of, unwrapped
 from resight.metrics import Scores
@@ -39,6 +40,7 @@ class Watch:
 
     def __init__(self, model: nn.Module, loss: nn.Module):
         self._model, self._layers = model, LayerGradients(model)
+        self._is_gathered = isinstance(loss, AcrossRanks)  # it sees more rows than we are shown
         while isinstance(loss, AcrossRanks):
             loss = loss.loss
         self._sum = loss if isinstance(loss, WeightedSum) else None
@@ -75,7 +77,14 @@ class Watch:
             self._steps += 1
             if any(finding.kind == "non-finite" for finding in self.findings):
                 return []
-            return self._new([trace(self._model, inputs, self._named(value), self._steps)])
+            is_half = embeddings.dtype in (torch.float16, torch.bfloat16)
+            with (
+                torch.autocast(embeddings.device.type, embeddings.dtype)
+                if is_half
+                else nullcontext()
+            ):
+                found = trace(self._model, inputs, embeddings, self._named(value), self._steps)
+            return self._new([found])
         self.count(value, self._steps + 1)
         return self.look(embeddings, labels, cameras) if self.is_due and len(labels) else []
 
@@ -103,7 +112,7 @@ class Watch:
         self._arm()
         if cameras is not None:
             found += self._camera_faults(embeddings, cameras)
-        if len(self._looks) >= 4:
+        if len(self._looks) >= 4 and not self._is_gathered:
             recent = [look.batch for look in self._looks[-4:]]
             found += make_up_faults(recent, self._parts)
         history = self._history()
@@ -171,7 +180,7 @@ class Watch:
         for name, term in self._terms.items():
             if isinstance(term, TripletLoss):
                 yield from ((f"{name}/{key}", float(value)) for key, value in term.stats.items())
-            elif isinstance(scale := getattr(term, "scale", None), Tensor) and not scale.ndim:
+            elif isinstance(term, Loss) and isinstance(scale := getattr(term, "scale", 0), Tensor):
                 yield f"{name}/scale", float(scale.detach())
 
     def _camera_faults(self, embeddings: Tensor, cameras: Any) -> Iterator[Finding]:

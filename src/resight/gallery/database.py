@@ -1,5 +1,6 @@
 """The SQLite file: its format, its transactions, and wiping what was removed."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ FORMAT = 1
 
 _APPLICATION = int.from_bytes(b"rsgt")
 _PATIENCE = 60  # seconds to wait for another writer
+_SETTINGS = """PRAGMA page_size = 16384; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
+    PRAGMA mmap_size = 2000000000; PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 0"""
 _SCHEMA = [
     # A name has no type of its own, so that 7 and "7" stay apart. No id is used twice.
     """CREATE TABLE items (
@@ -49,12 +52,12 @@ class Database:
     """With no path it lies in memory. Threads take turns; processes read beside one writer."""
 
     def __init__(self, path: Path | None):
-        self.path, self._lock = path, RLock()
+        self.path, self.lock = path, RLock()
         with self._explained():
             self.sql = sqlite3.connect(
-                path or ":memory:", _PATIENCE, isolation_level=None, check_same_thread=False
+                _uri(path), _PATIENCE, isolation_level=None, check_same_thread=False, uri=True
             )
-            self.sql.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+            self.sql.executescript(_SETTINGS)
             with self.transaction():
                 is_new = self._is_new()
             if is_new:
@@ -72,7 +75,7 @@ class Database:
     @contextmanager
     def transaction(self, writes: bool = False) -> Iterator[None]:
         """Inside another, it fails or succeeds as a whole too."""
-        with self._lock, self._explained():
+        with self.lock, self._explained():
             nested = self.sql.in_transaction
             self.sql.execute("SAVEPOINT part" if nested else f"BEGIN {'IMMEDIATE' * writes}")
             try:
@@ -91,7 +94,7 @@ class Database:
 
     def wipe(self) -> None:
         """Finish any removal: deleted rows linger in spare parts of pages, and in the log."""
-        with self._lock, self._explained():
+        with self.lock, self._explained():
             state = self.state()
             if self.sql.in_transaction or state.wiped == state.removals:
                 return
@@ -101,7 +104,7 @@ class Database:
             if self.sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 raise InputError(
                     f"The items are removed, but a program that is reading {self.path} keeps them "
-                    "from being wiped. The next change to the gallery will do it."
+                    "from being wiped. Remove them again when it has finished."
                 )
             self.update(wiped=state.removals)
 
@@ -132,6 +135,14 @@ class Database:
             yield
         except sqlite3.DatabaseError as error:
             raise Unavailable(f"Cannot use the gallery {self.path}: {error}.") from error
+
+
+def _uri(path: Path | None) -> str:
+    if path is None:
+        return ":memory:"
+    # On a read-only disk SQLite cannot make its log, nor can anyone change the file.
+    is_frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    return path.as_uri() + "?immutable=1" * is_frozen
 
 
 class Unavailable(InputError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def checked_vectors(vectors: Vectors, dim: int | None) -> np.ndarray:
 
 
 def checked_names(names: Any, count: int) -> list[Name]:
-    """One name may serve all rows."""
+    """One name may serve all rows. Names that look the same are made the same."""
     names = names.tolist() if hasattr(names, "tolist") else names
     names = (
         names
@@ -39,7 +40,10 @@ def checked_names(names: Any, count: int) -> list[Name]:
             name.strip() if isinstance(name, str) else isinstance(name, int) and abs(name) < 2**63
         ):
             raise InputError(f"A name is some text or a whole number, not {name!r}.")
-    return [storable(name) if isinstance(name, str) else name for name in names]
+    return [
+        normalize("NFC", storable(name.strip())) if isinstance(name, str) else name
+        for name in names
+    ]
 
 
 def one_for_each(what: str, values: Iterable[Any] | None, count: int) -> list[Any]:

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -78,8 +79,12 @@ class Gallery:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         self.model, self._database = model, Database(self.path)
         self._sql, self._searcher = self._database.sql, Searcher(self._database)
-        if model:
-            self._claim(model)
+        self._fingerprint = model and model.fingerprint
+        if model and self._state().model is None and self.is_new:
+            with self.transaction():
+                self._claim(model.dim)
+        elif model:
+            self._check(model.dim)
 
     def __enter__(self) -> Self:
         return self
@@ -107,13 +112,20 @@ class Gallery:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """The changes within are stored together, or not at all."""
-        try:
-            with self._database.transaction(writes=True):
-                self._database.update(changes=self._state().changes + 1)
-                yield
-        except BaseException:
-            self._searcher.forget()  # it may have seen what is now undone
-            raise
+        with self._database.lock:
+            before = self._state()
+            try:
+                with self._database.transaction(writes=True):
+                    self._database.update(changes=self._state().changes + 1)
+                    yield
+            except BaseException:
+                self._searcher.forget()  # it may have seen what is now undone
+                raise
+            if self._state().removals != before.removals:
+                self.wipe()
+
+    def wipe(self) -> None:
+        """Finish a removal that was cut short, if there is one. `remove` does it too."""
         self._database.wipe()
 
     def add(
@@ -124,9 +136,9 @@ class Gallery:
         thumbnails: Iterable[bytes | None] | None = None,
     ) -> list[int]:
         """Returns each row's id. A row that its name has already keeps the id that it has."""
+        rows = checked_vectors(vectors, self._state().dim)
         with self.transaction():
-            state = self._state()
-            rows = checked_vectors(vectors, state.dim)
+            state = self._claim(rows.shape[1])
             names = checked_names(names, len(rows))
             sources = [
                 s and storable(os.fspath(s)) for s in one_for_each("sources", sources, len(rows))
@@ -151,9 +163,7 @@ class Gallery:
                 ((n, stored[r].data) for n, r in zip(fresh, new, strict=True)),
             )
             identities = state.identities + len(set(names).difference(old_names))
-            self._database.update(
-                dim=rows.shape[1], items=state.items + len(new), identities=identities
-            )
+            self._database.update(items=state.items + len(new), identities=identities)
         return ids[firsts].tolist()
 
     def remove(self, name: Name | None = None, *, ids: Iterable[int] | None = None) -> int:
@@ -170,6 +180,7 @@ class Gallery:
                 count = self._sql.execute(query, [json.dumps(wanted)]).rowcount
             if count:
                 self._recount(removals=self._state().removals + 1, index_name=None)
+        self.wipe()  # an earlier attempt's, if this one found nothing
         return count
 
     def rename(self, old: Name, new: Name) -> int:
@@ -189,6 +200,7 @@ class Gallery:
 
     def name_for(self, typed: str) -> Name:
         """A typed name is text, but it means a number if only that is enrolled."""
+        (typed,) = map(str, checked_names(typed, 1))
         is_number = re.fullmatch(r"0|-?[1-9][0-9]{0,17}", typed)
         return int(typed) if is_number and self.list(int(typed)) and not self.list(typed) else typed
 
@@ -220,15 +232,18 @@ class Gallery:
             least = -np.inf
             if self.model or far is not None:
                 least = self.threshold(FAR if far is None else far).score
-            if not (k and len(probes)):
+            if not k:
                 return [[] for _ in probes]
             ids, scores = (a.ravel().tolist() for a in self._searcher.best(state, probes, k, exact))
-            details = self._searcher.details(ids)
-        make = Match._make
-        matches = [
-            make((name if score > least else UNKNOWN, score, score > least, name, id, source))
-            for id, score, (name, source) in zip(ids, scores, details, strict=True)
+            labels, sources = self._searcher.details(ids)
+        known = [score > least for score in scores]
+        names = [
+            label if is_known else UNKNOWN for label, is_known in zip(labels, known, strict=True)
         ]
+        fields = zip(names, scores, known, labels, ids, sources, strict=True)
+        matches = [
+            *map(tuple.__new__, repeat(Match), fields)
+        ]  # Match() would double a batch's time
         return [matches[start : start + k] for start in range(0, len(matches), k)]
 
     def build_index(self) -> float:
@@ -258,17 +273,21 @@ class Gallery:
         with self._database.transaction():
             return self._database.state()
 
-    def _claim(self, model: Embedder) -> None:
-        fingerprint, state = model.fingerprint, self._state()
-        if state.model is None and state.dim in (None, model.dim):
-            with self._database.transaction(writes=True):
-                query = "UPDATE state SET model = coalesce(model, ?), dim = coalesce(dim, ?)"
-                self._sql.execute(query, [fingerprint, model.dim])
-        if self._state()[:2] != (model.dim, fingerprint):
+    def _check(self, dim: int) -> State:
+        state = self._state()
+        is_other = None not in (state.model, self._fingerprint) and state.model != self._fingerprint
+        if is_other or state.dim not in (None, dim):
             raise InputError(
                 f"{self.path} holds another model's embeddings, which cannot be compared with this "
                 "one's. Use that model, or enrol the photos into a new gallery."
             )
+        return state
+
+    def _claim(self, dim: int) -> State:
+        """Only on a write, since a search with the wrong model must not bind the gallery to it."""
+        state = self._check(dim)
+        self._database.update(dim=dim, model=state.model or self._fingerprint)
+        return state
 
     def _stored_under(self, names: set[Name], dim: int) -> tuple[np.ndarray, np.ndarray, Any]:
         query = "SELECT id, vector, name FROM items JOIN vectors USING (id) WHERE name = ?"

@@ -26,7 +26,8 @@ class Searcher:
         self._loaded: dict[int, Loaded] = {}  # by the id that they start after
         self._behind: set[int] = set()
         self._index: Any = None
-        self._details: dict[int, tuple[Any, str | None]] = {}
+        self._names: dict[int, Any] = {}
+        self._sources: dict[int, str | None] = {}
 
     def best(
         self, state: State, probes: np.ndarray, k: int, exact: bool
@@ -51,13 +52,15 @@ class Searcher:
             return self.best(state, probes, k, exact=True)
         return ids, scores
 
-    def details(self, ids: list[int]) -> list[tuple[Any, str | None]]:
-        """Each one's name and source."""
-        if missing := set(ids).difference(self._details):
+    def details(self, ids: list[int]) -> tuple[list[Any], list[str | None]]:
+        """Their names, and their sources."""
+        if missing := set(ids).difference(self._names):
             query = "SELECT items.id, name, source FROM json_each(?) JOIN items ON items.id = value"
-            rows = self._database.sql.execute(query, [json.dumps(sorted(missing))])
-            self._details.update((row[0], row[1:]) for row in rows)
-        return list(map(self._details.__getitem__, ids))
+            for id, name, source in self._database.sql.execute(
+                query, [json.dumps(sorted(missing))]
+            ):
+                self._names[id], self._sources[id] = name, source
+        return list(map(self._names.get, ids)), list(map(self._sources.get, ids))
 
     def loaded(self, state: State, after: int = 0) -> Loaded:
         self._follow(state)
@@ -74,7 +77,7 @@ class Searcher:
             self.forget()
             if state.index_name:
                 self._index = index.view(Path(f"{self._database.path}{state.index_name}"))
-        self._state, self._behind, self._details = state, set(self._loaded), {}
+        self._state, self._behind, self._names = state, set(self._loaded), {}
 
     def _proposed(self, state: State, probes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         proposed = index.propose(self._index, probes, k, state.index_breadth or 0)

@@ -16,7 +16,8 @@ from resight.metrics.scorer import Scorer
 FAR = 0.01
 
 _RATES = np.geomspace(1e-7, 1, 57)
-_MOST_EACH, _MOST_ROWS, _MOST_PROBES, _MOST_CLUSTERED = 32, 40_000, 4000, 2000
+_MOST_EACH, _MOST_IDENTITIES, _MOST_ROWS = 32, 4096, 40_000
+_MOST_PROBES, _MOST_CLUSTERED = 4000, 2000
 _INDEPENDENT = 10  # an identity's further photos repeat its errors, and are no more evidence
 _ENOUGH_ERRORS = 3
 
@@ -33,6 +34,18 @@ class Threshold:
     far: float
     lowest_far: float
     supported: bool
+
+
+@dataclass(frozen=True)
+class Verified:
+    same: bool
+    score: float
+    threshold: Threshold
+
+    @classmethod
+    def of(cls, first: np.ndarray, second: np.ndarray, threshold: Threshold) -> "Verified":
+        score = float(first @ second)
+        return cls(score > threshold.score, score, threshold)
 
 
 @dataclass(frozen=True)
@@ -60,7 +73,7 @@ class Calibration:
             raise InputError("Thresholds need two held-out identities or more.")
         groups, rng = Groups.of(codes), np.random.default_rng(0)
         most = int(min(np.median(groups.sizes), _MOST_EACH))
-        drawn = rng.permutation(len(groups.sizes))[: _MOST_ROWS // most]
+        drawn = rng.permutation(len(groups.sizes))[: min(_MOST_ROWS // most, _MOST_IDENTITIES)]
         members = [rng.permutation(groups.rows(code))[:_MOST_EACH] for code in drawn]
         rows, owners = np.concatenate(members), np.arange(len(drawn)).repeat([*map(len, members)])
         probes = rng.permutation(len(rows))[:_MOST_PROBES]

@@ -9,8 +9,9 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
         squared = np.einsum("ij,ij->i", rows, rows)
     extreme = ~((squared > 1e-30) & (squared < 1e30))
     units = rows / np.sqrt(np.where(extreme, 1, squared))[:, None]
-    wide = rows[extreme].astype(np.float64)
-    units[extreme] = wide / np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-300)
+    if extreme.any():
+        wide = rows[extreme].astype(np.float64)
+        units[extreme] = wide / np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-300)
     return units
 
 

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ class Embedder(ABC):
     shape: tuple[int, ...]
     dim: int
     calibration: Calibration | None = None
+    calibrate: Callable[[], Calibration] | None = None  # for one that was saved without
 
     @property
     @abstractmethod
@@ -38,6 +39,7 @@ class Embedder(ABC):
 
     @property
     def calibrated(self) -> Calibration:
+        self.calibration = self.calibration or (self.calibrate() if self.calibrate else None)
         if self.calibration is None:
             raise InputError("This model has no thresholds, as its run did not finish. Resume it.")
         return self.calibration

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from resight.data.samples import SCORED, TRAIN, Samples
+from resight.data.samples import SCORED, TEST, TRAIN, UNUSED, VALIDATION, Samples
 from resight.data.tables import write_table
 from resight.diagnosis import LabelAudit
 from resight.labels import Groups
@@ -18,6 +18,7 @@ CONFLICT, LEAK, DUPLICATE = "one sample, two names", "leak", "duplicate"
 PROBLEMS = [WRONG, CONFLICT, LEAK, TWINS, MIXTURE, DUPLICATE, DOUBTFUL]
 
 _EXAMPLES = 3
+_SIDES = [TEST, VALIDATION, TRAIN, UNUSED]
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Casebook:
         self._members = {name: groups.rows(code) for code, name in enumerate(names)}
         splits = self.samples.splits
         splits = np.full(len(self.samples), TRAIN) if splits is None else splits
-        self._sides = np.where(np.isin(splits, SCORED), "test", splits)
+        self._sides = np.where(np.isin(splits, SCORED), TEST, splits)
         found = [*self._labels(), *self._identities(), *self._copies()]
         self.cases = sorted(found, key=lambda case: PROBLEMS.index(case.problem))
 
@@ -53,7 +54,7 @@ class Casebook:
         return [
             {
                 "path": paths[row],
-                "leave_out": case.leave_out and bool(self._sides[row] != "test"),
+                "leave_out": case.leave_out and bool(self._sides[row] != TEST),
                 "problem": case.problem,
                 "label": labels[row],
                 "likely_label": case.likely,
@@ -89,16 +90,18 @@ class Casebook:
     def _copies(self) -> Iterator[Case]:
         """The copy that stays is one that is scored, or else the one whose label fits best."""
         groups, labels = Groups.of(self.samples.columns()["copies"]), self.samples.labels
+        keys, suspicion = self.samples.keys, np.nan_to_num(self.audit.suspicion, neginf=0)
         for code in np.flatnonzero(groups.sizes > 1).tolist():
             kept, *others = sorted(
                 groups.rows(code).tolist(),
-                key=lambda row: (self._sides[row] == TRAIN, self.audit.suspicion[row]),
+                key=lambda row: (_SIDES.index(str(self._sides[row])), suspicion[row]),
             )
             for row in others:
                 likely = labels[kept] if labels[row] != labels[kept] else ""
                 problem = CONFLICT if labels[row] != labels[kept] else DUPLICATE
                 problem = LEAK if self._sides[row] != self._sides[kept] else problem
-                yield Case(problem, [row], [[kept]], True, likely)
+                # A table may list one file twice, and leaving that out would take both.
+                yield Case(problem, [row], [[kept]], keys[row] != keys[kept], likely)
 
     def _side_of(self, name: Any) -> str:
         return self._sides[self._members[name][0]]
@@ -117,4 +120,4 @@ def write_suspects(path: Path, rows: list[dict[str, Any]]) -> None:
         | {"leave_out": "yes" if row["leave_out"] else "no"}
         for row in rows
     )
-    write_table(path, header, ([row[name] for name in header] for row in edited))
+    write_table(path, header, ([row.get(name, "") for name in header] for row in edited))

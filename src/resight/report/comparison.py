@@ -13,6 +13,10 @@ from resight.report.html import write_page
 Record = dict[str, Any]
 
 UNTRAINED = "(untrained)"
+NO_GAIN = (
+    "Nothing clearly beat the untrained model on the validation identities. Give more time or, "
+    "with few photos, train with no config, which can keep the backbone frozen."
+)
 _PARTS = ("validation", "test", "other")
 
 
@@ -40,7 +44,8 @@ def summarised(trainings: list[Record], losses: list[str], seeds: int) -> Record
         for part in _PARTS
         if part in first
     }
-    helped = sound[winner].map > repeats["validation"][UNTRAINED].map
+    untrained = repeats["validation"][UNTRAINED]
+    helped = sound[winner].map - untrained.map > sound[winner].noise(untrained, 2)
     return {
         "winner": winner,
         "verdict": _verdict(winner, close, seeds, helped),
@@ -61,7 +66,7 @@ def write_comparison(path: Path, name: str, summary: Record, notes: list[Record]
 
 def _verdict(winner: str, close: list[str], seeds: int, helped: bool) -> str:
     if not helped:
-        return "No loss beat the untrained model on the validation identities."
+        return NO_GAIN
     lead = f"but its lead over {'; '.join(close)} is within noise" if close else "beyond noise"
     caveat = " With one seed, that leaves out how much a training varies." * (seeds == 1)
     return f"{winner} is best on the validation identities, {lead}.{caveat}"

@@ -18,8 +18,6 @@ from resight.report.html import write_page
 from resight.report.strips import extreme_queries
 from resight.runs import Run
 
-_FAR = 0.01
-
 
 class Verdict(NamedTuple):
     text: str
@@ -30,16 +28,18 @@ def write_report(run: Run) -> None:
     metrics, log, samples, config = run.metrics, run.log, run.samples, run.config
     test = Trial.of(samples, *SCORED)
     embeddings = run.held_out_embeddings[test.rows]
-    pairs = verification(**test.arguments(embeddings), fars=[_FAR])
-    point, tsne = pairs.tar_at_far[_FAR], figures.tsne(embeddings, test.samples.codes)
-    accepts = f"accepts {point.accepted:.0%} of the same pairs and {_FAR:.0%} of the different ones"
+    pairs, threshold = verification(**test.arguments(embeddings)), run.calibrate().threshold().score
+    same, different = (
+        rate[(pairs.roc.thresholds > threshold).sum()] for rate in (pairs.roc.tar, pairs.roc.far)
+    )
+    accepts = (
+        f"accepts {same:.0%} of the same pairs here, and {different:.1%} of the different ones"
+    )
+    tsne = figures.tsne(embeddings, test.samples.codes)
     on_test = [
         ("CMC: the share of queries answered by each rank", figures.cmc(metrics)),
         (f"ROC over all pairs: AUC {pairs.auc:.1%}, EER {pairs.eer:.1%}", figures.roc(pairs.roc)),
-        (
-            f"Pair scores. The threshold {accepts}{'' if point.supported else ' (of too few)'}",
-            figures.histograms(pairs.roc, point.threshold),
-        ),
+        (f"Pair scores. The model's threshold {accepts}", figures.histograms(pairs.roc, threshold)),
         ("t-SNE of some identities, one colour each", tsne),
     ]
     strips = {}

@@ -2,6 +2,7 @@
 
 import asyncio
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.resources import files as package_files
 from typing import Annotated
@@ -18,7 +19,7 @@ from resight.gallery import Gallery, Match
 from resight.gallery.database import Unavailable
 from resight.gallery.entries import Name
 from resight.gallery.gallery import answer
-from resight.metrics.calibration import Threshold
+from resight.metrics.calibration import Threshold, Verified
 from resight.models.embedder import Embedder
 from resight.serving.batcher import Batcher
 from resight.serving.guard import MOST_BYTES, Guard
@@ -54,12 +55,6 @@ class Searched(BaseModel):
     threshold: Threshold
 
 
-class Verified(BaseModel):
-    same: bool
-    score: float
-    threshold: Threshold
-
-
 def create_app(
     model: Embedder, reader: Gallery, writer: Gallery, usual_far: float, token: str | None
 ) -> FastAPI:
@@ -74,6 +69,8 @@ def create_app(
     app.add_exception_handler(InputError, _explained)
     app.add_exception_handler(RequestValidationError, _explained)
     decoded, embedded = Decoder(model.size), Batcher(model.tuned_for(10**6).embed_inputs)
+    # Writes wait in a thread of their own, so that they cannot take all those that searches need.
+    writes = ThreadPoolExecutor(1)
     page, script = (
         package_files(__package__).joinpath(f"page.{kind}").read_bytes() for kind in ("html", "js")
     )
@@ -97,8 +94,7 @@ def create_app(
         if len(files) != 2:
             raise HTTPException(400, f"Send two photos, not {len(files)}.")
         first, second = await embedded(await decoded(files))
-        score, threshold = float(first @ second), model.threshold(far or usual_far)
-        return Verified(same=score > threshold.score, score=score, threshold=threshold)
+        return Verified.of(first, second, model.threshold(far or usual_far))
 
     @app.post("/enroll")
     async def enroll(
@@ -108,7 +104,7 @@ def create_app(
         pixels, sources = await decoded(files), [file.filename for file in files]
         vectors = await embedded(pixels)
         add = partial(writer.add, vectors, sources=sources, thumbnails=map(jpeg, pixels))
-        return {"ids": await asyncio.to_thread(lambda: add(writer.name_for(name)))}
+        return {"ids": await asyncio.wrap_future(writes.submit(lambda: add(writer.name_for(name))))}
 
     @app.get("/identities")
     def identities() -> list[dict[str, Name]]:
@@ -116,9 +112,10 @@ def create_app(
         return [{"name": name, "items": items} for name, items in reader.names().items()]
 
     @app.delete("/identities/{name:path}")
-    def remove(name: str) -> dict[str, int]:
+    async def remove(name: str) -> dict[str, int]:
         """Wipe all of an individual's items from the gallery's files."""
-        if not (removed := writer.remove(writer.name_for(name))):
+        removal = writes.submit(lambda: writer.remove(writer.name_for(name)))
+        if not (removed := await asyncio.wrap_future(removal)):
             raise HTTPException(404, "Nobody in the gallery has that name.")
         return {"removed": removed}
 

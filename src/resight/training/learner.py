@@ -82,7 +82,7 @@ class Learner:
         for number, is_sound, batch, values in steps:
             if not is_sound:
                 with self._precision():
-                    raise Diverged(trace(self.network, batch, values, number))
+                    raise Diverged(trace(self.network, batch, None, values, number))
 
     def parts_of(self, rows: int) -> int:
         """How many micro-batches. None has one row, which a batch norm cannot take."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from resight.config import checked
 from resight.data import protocol
+from resight.data.exclusion import listed_in
 from resight.data.loading import with_copies
 from resight.data.profile import Profile, profile
 from resight.data.reader import Data, read
@@ -99,7 +100,9 @@ def audit(
         book, seen = Casebook(samples, labels), profile(replace(samples, splits=None))
         summary = _summary(book, seen)
         write_json(folder / "audit.json", summary)
-        write_suspects(folder / _SUSPECTS, summary["suspects"])
+        earlier = sorted(listed_in(Path(how.exclude), samples.source)) if how.exclude else []
+        carried = [{"path": p, "leave_out": True, "problem": "left out before"} for p in earlier]
+        write_suspects(folder / _SUSPECTS, summary["suspects"] + carried)
         notes = [event for event in dict.fromkeys(events) if isinstance(event, Note)]
         write_audit_page(folder / REPORT, book, seen, summary, notes)
     return Audit(folder, samples, embeddings, labels, summary)
@@ -127,7 +130,13 @@ def _as_they_are(
         return None
     if audit_labels(found.vectors, found.labels).agreement < _FIT_TO_JUDGE:
         return None
-    emit(Note("The vectors tell the identities apart, so they are judged as they are."))
+    emit(
+        Note(
+            "The vectors are judged as they are. If their model was trained on these labels, it "
+            "may have memorised the wrong ones: audit the photos instead.",
+            warning=True,
+        )
+    )
     return found.vectors, with_copies(found, how)
 
 

@@ -1,7 +1,7 @@
 """`resight cluster`: group unlabelled photos into individuals, and find the copies."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from resight.config import checked
 from resight.data.likeness import equals
+from resight.data.samples import Samples
 from resight.data.tables import write_table
 from resight.errors import InputError
 from resight.events import Listener, Working, log_notes
@@ -17,7 +18,8 @@ from resight.labels import Groups
 from resight.metrics import clustering
 from resight.options import Embedding
 from resight.runs import load
-from resight.workflows.using import Place, embed_photos
+from resight.workflows.embed import embed_samples
+from resight.workflows.using import Place, read_photos
 
 if TYPE_CHECKING:
     from resight.models.backbones import OwnBackbone
@@ -53,25 +55,34 @@ def cluster(
         require_new(target, ".csv", overwrite)
     model = load(run, how.device, backbone)
     threshold = model.calibrated.linkage if threshold is None else threshold
-    vectors, samples, _ = embed_photos(model, photos, how, on_event)
+    vectors, samples = embed_samples(model, read_photos(photos, how, on_event), how, on_event)
     on_event(Working("Clustering"))
     copies, sources = samples.columns()["copies"], np.array(samples.sources, object)
-    rows, original = equals(copies)
+    _, original = equals(copies)
     codes = clustering.cluster(vectors[original], threshold)  # so that copies stay together
     codes = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))[codes]
     if target:
         target.parent.mkdir(parents=True, exist_ok=True)
-        table = (
-            [sources[row], f"group {codes[row] + 1}", sources[first] if first != row else ""]
-            for row, first in zip(
-                rows[codes.argsort(kind="stable")],
-                original[codes.argsort(kind="stable")],
-                strict=True,
-            )
-        )
-        write_table(target, ["path", "label", "copy_of"], table)
+        _write(target, samples, codes, original)
     groups, sets = (
         [sources[each.rows(code)].tolist() for code in range(len(each.sizes))]
         for each in (Groups.of(codes), Groups.of(copies))
     )
     return Clustered(groups, [same for same in sets if len(same) > 1], threshold)
+
+
+def _write(target: Path, samples: Samples, codes: np.ndarray, original: np.ndarray) -> None:
+    """A table that resight reads back as DATA."""
+    sources, files = samples.sources, replace(samples, boxes=None).sources
+    boxes = [None] * len(samples) if samples.boxes is None else samples.boxes
+    edges = ["left", "top", "right", "bottom"] * (samples.boxes is not None)
+    rows = (
+        [
+            files[row],
+            f"group {codes[row] + 1}",
+            sources[original[row]] * bool(original[row] != row),
+            *(boxes[row] or ()),
+        ]
+        for row in codes.argsort(kind="stable")
+    )
+    write_table(target, ["path", "label", "copy_of", *edges], rows)

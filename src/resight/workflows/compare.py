@@ -72,12 +72,16 @@ def compare(
     """
     how = checked(Comparing, settings)
     given = asking.asked_for(config, settings | {"loss": None, "seeds": None, "backbone": backbone})
+    if given.loss:
+        on_event(Note("The config file's loss is not compared: name losses with --loss.", True))
+    given = layered(asking.given(given) | {"loss": None})
     asking.require_resumable(resume, overwrite, out)
     with workplace("compare", data, out, None if resume or overwrite else _REFUSAL) as folder:
         state = read_json(folder / _STATE) if resume else {"losses": [], "trainings": []}
         asked = for_trials(given, folder)
         if resume:
-            asked, given = asking.as_in(layered(state["config"]), given), layered(state["given"])
+            asked = asking.as_in(layered(state["config"]), asking.with_earlier_model(given, folder))
+            given = layered(state["given"])
             other = _same_other(other, state["other"])
         texts = _checked_losses(state["losses"] + (how.loss or state["losses"] or LOSSES))
         seeds = max(how.seeds or state.get("seeds", _SEEDS), state.get("seeds", 1))
@@ -132,7 +136,7 @@ def _train_the_rest(
     for number, (seed, loss) in enumerate(wanted, 1):
         if any((each["seed"], each["loss"]) == (seed, loss) for each in done):
             continue
-        if state.get("training") != [seed, loss]:  # any checkpoint is another training's
+        if state.pop("training", None) != [seed, loss]:  # any checkpoint is another training's
             (folder / CHECKPOINT).unlink(missing_ok=True)
         write_json(folder / _STATE, state | {"training": [seed, loss]}, indent=None)
         stage = f"{loss}, seed {seed} ({number} of {len(wanted)})"

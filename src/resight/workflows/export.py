@@ -15,7 +15,7 @@ from resight.files import replacing, require_new
 from resight.models.backbones import OwnBackbone
 from resight.models.exported import Exported
 from resight.models.model import Model
-from resight.runs import Run
+from resight.runs import EXPORTS, Run
 
 _FOR_RANGES = 256
 
@@ -50,7 +50,7 @@ def export(
     from resight.serving import onnx_file
 
     opened = Run.open(run)
-    target = Path(out).expanduser() if out else opened.path / f"model{'-int8' * int8}.onnx"
+    target = Path(out).expanduser() if out else opened.path / EXPORTS[int8]
     require_new(target, ".onnx", overwrite)
     model = opened.model("cpu", backbone)
     calibration, examples, maps = model.calibrated, _examples(model), list[float]()

@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resight.config import checked
+from resight.data.identities import are_views
+from resight.data.thumbnails import jpeg
 from resight.errors import InputError, require_count, some_of
 from resight.events import Listener, Note, log_notes
 from resight.gallery.entries import Name, checked_names
 from resight.gallery.gallery import Answer, answer
-from resight.metrics.calibration import FAR, Threshold
+from resight.metrics.calibration import FAR, Threshold, Verified
 from resight.options import Embedding
 from resight.runs import load
-from resight.workflows.using import Place, embed_photos, names_of, open_gallery, warn_of_doubts
+from resight.workflows.embed import embed_samples
+from resight.workflows.using import Place, names_of, open_gallery, read_photos, warn_of_doubts
 
 if TYPE_CHECKING:
     from resight.models.backbones import OwnBackbone
@@ -41,13 +44,6 @@ class Searched:
     identities: int
 
 
-@dataclass(frozen=True)
-class Verified:
-    same: bool
-    score: float
-    threshold: Threshold
-
-
 def enroll(
     run: Place,
     photos: Place | Iterable[Place],
@@ -67,17 +63,30 @@ def enroll(
     if name is not None:
         checked_names(name, 1)
     model = load(run, how.device, backbone)
-    vectors, samples, thumbnails = embed_photos(
-        model, photos, how, on_event, need_labels=name is None, thumbnails=True
-    )
-    names = names_of(samples) if name is None else [name] * len(samples)
-    with open_gallery(run, gallery, model, writes=True) as store, store.transaction():
+    found = read_photos(photos, how, on_event, need_labels=name is None)
+    if name is None:
+        found = found[found.is_named]
+        if not how.identity_depth and are_views(found.names):
+            raise InputError(
+                f"{some_of(found.names)} look like views of one individual. If so, give --name. "
+                "If not, give --identity-depth 1."
+            )
+    with open_gallery(run, gallery, model, writes=True) as store:
+        small: list[bytes] = []
+        vectors, samples = embed_samples(
+            model,
+            found,
+            how,
+            on_event,
+            lambda inputs: small.extend(map(jpeg, inputs) if model.size else []),
+        )
+        names = names_of(samples) if name is None else [name] * len(samples)
         meant: dict[Name, Name] = {
             name: store.name_for(name) for name in set(names) if isinstance(name, str)
         }
         names = [meant.get(name, name) for name in names]
         before, nearest = len(store), store.search(vectors[:_MOST_CHECKED], k=1)
-        store.add(vectors, names, samples.sources, thumbnails)
+        store.add(vectors, names, samples.sources, small or None)
         added = len(store) - before
         result = Enrolled(store.path, added, len(samples) - added, len(store), store.identities)
     clashes = [
@@ -109,11 +118,11 @@ def search(
     model = load(run, how.device, backbone)
     model.threshold(far)  # a slip shows before the embedding
     with open_gallery(run, gallery, model, writes=False) as store:
-        vectors, samples, _ = embed_photos(model, photos, how, on_event)
+        vectors, samples = embed_samples(model, read_photos(photos, how, on_event), how, on_event)
         found, threshold = store.search(vectors, k, far=far, exact=exact), store.threshold(far)
         answers = list(map(answer, samples.sources, found))
         result = Searched(answers, threshold, len(store), store.identities)
-    warn_of_doubts(threshold, model, on_event)
+    warn_of_doubts(threshold, model, on_event, how.flip)
     return result
 
 
@@ -132,9 +141,8 @@ def verify(
     model = load(run, how.device, backbone)
     threshold, sides = model.threshold(far), []
     for place in (first, second):
-        sides.append(vectors := embed_photos(model, place, how, on_event).vectors)
-        if len(vectors) > 1:
-            raise InputError(f"verify takes single photos, but {place} holds {len(vectors):,}.")
-    warn_of_doubts(threshold, model, on_event)
-    score = float(sides[0][0] @ sides[1][0])
-    return Verified(score > threshold.score, score, threshold)
+        if len(found := read_photos(place, how, on_event)) > 1:
+            raise InputError(f"verify takes single photos, but {place} holds {len(found):,}.")
+        sides.append(embed_samples(model, found, how, on_event).vectors)
+    warn_of_doubts(threshold, model, on_event, how.flip)
+    return Verified.of(sides[0][0], sides[1][0], threshold)

@@ -27,7 +27,7 @@ from resight.workflows.prepare import planned
 
 _MOST_MINUTES = 5
 _SCOUTING = 0.15  # of the budget, for each half
-_DOUBTFUL = -0.1  # a suspicion
+_DOUBTFUL = -0.3  # a suspicion
 _ENOUGH_IDENTITIES = 20
 
 

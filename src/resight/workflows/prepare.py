@@ -53,6 +53,8 @@ def prepare(
     caveats += _describe_split(samples, emit)
     if asked.start_from and protocol.SEEN not in caveats:
         tested = samples if folds else protocol.scored_part(samples)
+        if repeats > 1:  # a choice among trainings rests on the validation identities
+            tested = samples[samples.rows_in(VALIDATION, *SCORED)]
         caveats += seen_by(Run.open(asked.start_from), tested, emit)
     if plan.config.fit == "descent":
         sizes = (np.bincount(each[each.rows_in(TRAIN)].codes) for each in (samples, *folds))

@@ -11,6 +11,7 @@ from resight.events import Listener, log_notes
 from resight.gallery import Gallery
 from resight.metrics.calibration import FAR
 from resight.runs import load
+from resight.training.stopping import on_signals, stop_at_once
 from resight.workflows.using import Place, open_gallery, warn_of_doubts
 
 if TYPE_CHECKING:
@@ -42,7 +43,8 @@ def serve(
     from resight.serving.app import create_app
 
     token = token or os.environ.get("RESIGHT_TOKEN")
-    with _listener(host, port, token) as listener:
+    # Uvicorn passes a signal on once it has stopped, and the gallery must still be closed.
+    with on_signals(stop_at_once), _listener(host, port, token) as listener:
         model = load(run, device, backbone)
         if not model.size:
             raise InputError("The server takes photos, and this model takes vectors.")
@@ -52,6 +54,7 @@ def serve(
             open_gallery(run, gallery, model, True) as writer,
             Gallery(writer.path, model) as reader,
         ):
+            writer.wipe()
             warn_of_doubts(reader.threshold(far), model, on_event)
             app = create_app(model, reader, writer, far, token)
             address, port = listener.getsockname()[:2]

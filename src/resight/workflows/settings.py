@@ -14,7 +14,8 @@ from resight.models.backbones import IN_PYTHON, OwnBackbone, is_own
 from resight.models.model import read_architecture
 from resight.runs import Run
 
-_OF_THE_MACHINE = {"device", "precision", "compile"}  # a resumed run may have moved
+# A resumed run may have moved. How its data is read may change too, since what is read is checked.
+_MAY_CHANGE = {"device", "precision", "compile", "identity_depth", "exclude"}
 
 
 def asked_for(file: str | os.PathLike[str] | None, settings: dict[str, Any]) -> Config:
@@ -63,9 +64,9 @@ def as_before(run: Run, asked: Config) -> Config:
 
 
 def as_in(before: Config, asked: Config) -> Config:
-    if changes := _changes(asked, before.model_dump(exclude=_OF_THE_MACHINE)):
+    if changes := _changes(asked, before.model_dump(exclude=_MAY_CHANGE)):
         raise InputError(f"A resumed run keeps its settings, so drop these: {changes}.")
-    return layered(before.model_dump(), asked.model_dump(include=_OF_THE_MACHINE))
+    return layered(before.model_dump(), asked.model_dump(include=_MAY_CHANGE))
 
 
 def checked_loss(config: Config, own: Any) -> Config:

@@ -74,6 +74,11 @@ def train(
         stack.enter_context(on_signals(stop_at_once))
         stack.enter_context(torch.random.fork_rng(devices=[]))
         team.by_leader(lambda: stack.enter_context(run.claimed(again=resume or overwrite)))
+        if overwrite and run.has(runs.GALLERY):
+            raise InputError(
+                f"{run.path / runs.GALLERY} can be searched only with this run's model. Give "
+                "another --out, or delete that gallery."
+            )
         asked = over_its_recipe(asking.with_earlier_model(asked, run.path))
         if resume:
             asked = team.by_leader(lambda: asking.as_before(run, asked))

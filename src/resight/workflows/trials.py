@@ -12,6 +12,7 @@ from resight.data.samples import VALIDATION
 from resight.diagnosis import audit_labels
 from resight.diagnosis.contrast import Repeats, by_identity
 from resight.events import Event, Listener, Note, Validated
+from resight.report.comparison import NO_GAIN
 from resight.training.advice import NOISY
 from resight.training.learner import Diverged
 from resight.training.search_space import Space
@@ -57,6 +58,7 @@ class Search:
             sums, sizes = by_identity(scores)
             self._scores[trial.number] = Repeats(np.array([sums]), np.array(sizes))
             record |= {"map": scores.map, "state": "complete"}
+            record["trained"] = bool(fitted.training["best_step"])  # or else the untrained won
             outcome = f"validation mAP {100 * scores.map:.1f}"
             if not trial.number:
                 self._allow_for_noise(embeddings)
@@ -73,14 +75,15 @@ class Search:
             scores[best].map - scores[first].map,
             scores[best].noise(scores[first], max(2, len(scores))),
         )
-        verdict = f"Trial {best + 1} beats trial {first + 1} by {100 * gain:.1f} mAP on validation"
-        verdict += (
-            f", which is {'more than' if gain > noise else 'within'} noise (± {100 * noise:.1f})."
+        verdict = (
+            f"Trial {best + 1} beats trial {first + 1} by {100 * gain:.1f} mAP on validation, "
+            f"where the choice of identities alone could explain {100 * noise:.1f}. Another seed "
+            "would move it too."
         )
+        if best == first:
+            verdict = f"None of {len(self.trials)} trials beat the first."
         return {
-            "verdict": verdict
-            if best != first
-            else f"No trial beat the first, of {len(self.trials)}.",
+            "verdict": verdict if self.trials[best]["trained"] else NO_GAIN,
             "best": self.trials[best],
             "identities": len(scores[best].sizes),
             "gallery_size": len(self._validation.rows),

@@ -3,47 +3,29 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from resight.config import Reading
 from resight.data.reader import read_all
 from resight.data.samples import Samples
-from resight.data.thumbnails import Thumbnails, jpeg
+from resight.data.thumbnails import Thumbnails
 from resight.errors import InputError, counted
 from resight.events import Listener, Note
 from resight.gallery import Gallery
 from resight.metrics.calibration import Threshold
 from resight.models.embedder import Embedder
-from resight.options import Embedding
-from resight.runs import GALLERY, THUMBNAILS, Run
-from resight.workflows.embed import embed_samples
+from resight.runs import EMBEDDINGS, GALLERY, THUMBNAILS, Run
 
 Place = str | os.PathLike[str]
 
 
-class Photos(NamedTuple):
-    vectors: np.ndarray
-    samples: Samples
-    thumbnails: list[bytes] | None
-
-
-def embed_photos(
-    model: Embedder,
-    places: Place | Iterable[Place],
-    how: Embedding,
-    emit: Listener,
-    need_labels: bool = False,
-    thumbnails: bool = False,
-) -> Photos:
-    small: list[bytes] = []
-
-    def keep(inputs: np.ndarray) -> None:
-        small.extend(map(jpeg, inputs) if thumbnails and model.size else [])
-
+def read_photos(
+    places: Place | Iterable[Place], how: Reading, emit: Listener, need_labels: bool = False
+) -> Samples:
     listed = [places] if isinstance(places, str | os.PathLike) else list(places)
-    found = read_all(listed, how, emit, need_labels)
-    return Photos(*embed_samples(model, found, how, emit, keep), small or None)
+    return read_all(listed, how, emit, need_labels)
 
 
 def open_gallery(run: Place, path: Place | None, model: Embedder, writes: bool) -> Gallery:
@@ -55,6 +37,8 @@ def open_gallery(run: Place, path: Place | None, model: Embedder, writes: bool) 
     if Path(run).expanduser().is_file():
         raise InputError("An exported model brings no individuals with it: give --gallery FILE.")
     opened = Run.open(run)
+    if not opened.has(GALLERY):
+        opened.file(EMBEDDINGS)  # the model of a run that was cut short will yet change
     gallery = Gallery(opened.path / GALLERY if writes or opened.has(GALLERY) else None, model)
     if gallery.is_new:
         with gallery.transaction():
@@ -66,7 +50,7 @@ def open_gallery(run: Place, path: Place | None, model: Embedder, writes: bool) 
 def _enrol_the_data(run: Run, gallery: Gallery) -> None:
     samples, thumbnails = run.samples, None
     rows = np.flatnonzero(samples.is_named)
-    if run.has(THUMBNAILS):
+    if gallery.path and run.has(THUMBNAILS):
         thumbnails = map(Thumbnails(run.file(THUMBNAILS)).__getitem__, rows.tolist())
     gallery.add(run.embeddings[rows], names_of(samples[rows]), samples[rows].sources, thumbnails)
 
@@ -79,21 +63,20 @@ def names_of(samples: Samples) -> list[Any]:
     ]
 
 
-def doubts(threshold: Threshold, model: Embedder) -> list[str]:
-    """Why more strangers may be accepted than was asked for."""
-    found = [f"The thresholds are rough: {why}." for why in [model.calibrated.caveat] if why]
+def warn_of_doubts(
+    threshold: Threshold, model: Embedder, emit: Listener, flip: bool = False
+) -> None:
+    """Of why more strangers may be accepted than was asked for."""
+    calibration = model.calibrated
+    if why := calibration.caveat or "they were measured without --flip" * flip:
+        emit(Note(f"The thresholds are rough: {why}.", warning=True))
     if not threshold.supported:
-        held = counted(model.calibrated.identities[-1] + 1, "held-out identity")
-        reach = (
-            f"rates down to {threshold.lowest_far:.2g}" if threshold.lowest_far < 0.5 else "no rate"
+        held = counted(calibration.identities[-1] + 1, "held-out identity")
+        lowest = f" (only {threshold.lowest_far:.2g} and up)" * (threshold.lowest_far < 0.5)
+        emit(
+            Note(
+                f"{held} cannot support a false-accept rate of {threshold.far:g} here{lowest}, "
+                "so the threshold is an estimate.",
+                warning=True,
+            )
         )
-        found.append(
-            f"{held} cannot support a false-accept rate of {threshold.far:g} here, but {reach}. "
-            "More strangers than that may be accepted."
-        )
-    return found
-
-
-def warn_of_doubts(threshold: Threshold, model: Embedder, emit: Listener) -> None:
-    for doubt in doubts(threshold, model):
-        emit(Note(doubt, warning=True))
