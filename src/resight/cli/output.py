@@ -76,7 +76,7 @@ def show_run(run: "Run", as_json: bool) -> None:
         say(f"Finding: {finding['verdict']} {finding['fix']}", style="yellow")
     if run.is_refitted:
         console().print("The delivered model was then fitted again, on every identity.")
-    elif samples.identities < FEW_IDENTITIES and not config.refit:
+    elif samples.identities < FEW_IDENTITIES and not (config.refit or metrics["caveats"]):
         console().print("To deliver a model that has learnt from every identity, add --refit.")
     return say(f"Run: {run.path}\nReport: {run.report}")
 

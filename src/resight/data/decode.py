@@ -1,21 +1,16 @@
 """Decoding many images in parallel, a chunk at a time."""
 
-import os
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from loky import ProcessPoolExecutor, cpu_count
 from PIL import Image
 
 from resight.data import images
 from resight.data.images import Picture, Size
+from resight.data.parallel import in_chunks
 
-# Threads serve large photos well, but small ones spend their time in Python, holding its lock.
-_WORTH_PROCESSES = 4000
-_CHUNK_BYTES = 2**23
 _SKETCH_SIDE = 16
 
 
@@ -29,25 +24,9 @@ class Chunk(NamedTuple):
 
 
 def decode(pictures: Sequence[Picture], size: Size) -> Iterator[Chunk]:
-    """In order. Only a few chunks are held at a time, however slowly they are taken."""
-    cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # torchrun's processes share
-    workers = min(cores, 16, len(pictures)) or 1
-    length = max(1, min(512, _CHUNK_BYTES // (3 * size[0] * size[1]), len(pictures) // workers))
-    many_files = len(pictures) >= _WORTH_PROCESSES and all(
-        isinstance(p, str | images.Crop) for p in pictures
-    )
-    if len(pictures) <= length:
-        yield _chunk(pictures, 0, size)
-        return
-    # Unlike multiprocessing's, loky's workers neither fork nor run the caller's script again.
-    executor = ProcessPoolExecutor(workers) if many_files else ThreadPoolExecutor(workers)
-    waiting: deque[Future[Chunk]] = deque()
-    with executor:
-        for start in range(0, len(pictures), length):
-            waiting.append(executor.submit(_chunk, pictures[start : start + length], start, size))
-            if len(waiting) > 2 * workers:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+    """In order."""
+    are_files = all(isinstance(picture, str | images.Crop) for picture in pictures)
+    return in_chunks(partial(_chunk, size=size), pictures, 3 * size[0] * size[1], are_files)
 
 
 def _chunk(pictures: Sequence[Picture], start: int, size: Size) -> Chunk:

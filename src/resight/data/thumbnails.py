@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from resight.data.parallel import in_chunks
 from resight.files import intact, replacing
 
 _SIDE = 96
@@ -20,12 +21,16 @@ def jpeg(pixels: np.ndarray, side: int = _SIDE) -> bytes:
 
 def write_thumbnails(path: Path, pixels: np.ndarray, sketches: np.ndarray) -> None:
     joined, bounds = io.BytesIO(), [0]
-    for values in pixels:
-        joined.write(jpeg(values))
-        bounds.append(joined.tell())
+    for chunk in in_chunks(_jpegs, np.asarray(pixels), pixels[0].nbytes, can_pickle=True):
+        for small in chunk:
+            bounds.append(bounds[-1] + joined.write(small))
     with replacing(path) as file:
         jpegs = np.frombuffer(joined.getbuffer(), np.uint8)
         np.savez(file, jpegs=jpegs, bounds=bounds, sketches=sketches)
+
+
+def _jpegs(pixels: np.ndarray, _: int) -> list[bytes]:
+    return list(map(jpeg, pixels))
 
 
 class Thumbnails:

@@ -11,7 +11,7 @@ from resight.data.samples import SCORED
 from resight.data.thumbnails import Thumbnails
 from resight.errors import counted
 from resight.files import replacing
-from resight.metrics import verification
+from resight.metrics import Calibration, verification
 from resight.models.backbones import IN_PYTHON
 from resight.report import curves, figures
 from resight.report.html import write_page
@@ -24,11 +24,14 @@ class Verdict(NamedTuple):
     is_good: bool
 
 
-def write_report(run: Run) -> None:
+def write_report(run: Run, calibration: Calibration | None = None) -> None:
     metrics, log, samples, config = run.metrics, run.log, run.samples, run.config
     test = Trial.of(samples, *SCORED)
     embeddings = run.held_out_embeddings[test.rows]
-    pairs, threshold = verification(**test.arguments(embeddings)), run.calibrate().threshold().score
+    pairs, threshold = (
+        verification(**test.arguments(embeddings)),
+        (calibration or run.calibrate()).threshold().score,
+    )
     same, different = (
         rate[(pairs.roc.thresholds > threshold).sum()] for rate in (pairs.roc.tar, pairs.roc.far)
     )

@@ -76,8 +76,9 @@ def _write(
     for name, rows in embeddings.items():
         run.save_embeddings(name, rows)
     write_json(run.path / runs.METRICS, metrics)
-    Model(delivered, run.calibrate()).save(run.path / runs.MODEL)
+    calibration = run.calibrate()
+    Model(delivered, calibration).save(run.path / runs.MODEL)
     if (sketches := prepared.samples.sketches) is not None:
         write_thumbnails(run.path / runs.THUMBNAILS, prepared.inputs, sketches)
-    write_report(run)
+    write_report(run, calibration)
     run.conclude()
