@@ -21,6 +21,8 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.losses
 	$(BIN)/python -m benchmarks.evaluation
 	$(BIN)/python -m benchmarks.embedding
+	$(BIN)/python -m pip install -e '.[bench]'
+	$(BIN)/python -m benchmarks.search
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

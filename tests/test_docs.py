@@ -10,6 +10,7 @@ import pytest
 from resight import losses
 from resight.cli import commands
 from resight.config import layered
+from tests.data.test_formats import write_idx
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,6 +24,7 @@ def snippets(page):
 def test_snippets_run(page, beetles, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "photos").symlink_to(beetles)
+    write_idx(tmp_path / "fashion-mnist")
     names = {}
     for language, code in snippets(page):
         if language == "python":
@@ -39,10 +41,21 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(
         r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
     ):
+        if path.endswith(".png"):
+            assert (page.parent / path).is_file()
+            continue
         text = (page.parent / path if path else page).read_text(encoding="utf-8")
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower().replace('"', "")
 
 
 def test_every_loss_is_documented():
     page = (ROOT / "docs" / "losses.md").read_text(encoding="utf-8")
     assert all(f"| `{name}` | `{kind.__name__}(" in page for name, kind in losses.LOSSES.items())
+
+
+def test_every_finding_is_documented():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("src/resight/diagnosis/*.py"))
+    page = (ROOT / "docs" / "troubleshooting.md").read_text(encoding="utf-8")
+    kinds = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source))
+    assert kinds
+    assert [kind for kind in kinds if f"`{kind}`" not in page] == []

@@ -1,4 +1,4 @@
-"""Run folders as each released format wrote them. Never regenerate these: add a new format's."""
+"""What users store, as each format wrote it. Never regenerate these: add a new format's."""
 
 import shutil
 import zlib
@@ -26,6 +26,21 @@ def test_a_finished_run_embeds_scores_and_reports_as_it_did(stored):
     assert resight.evaluate_run(run).scores.map == pytest.approx(run.metrics["test"]["map"])
     write_report(run)
     assert "data:image/jpeg" in run.report.read_text(encoding="utf-8")
+
+
+def test_every_format_can_be_searched(stored):
+    run = resight.Run.open(stored / "images")
+    found = resight.search(run, stored / "first.jpg", far=0.5)
+    assert found.answers[0].name == run.samples.labels[0]
+
+
+def test_a_stored_gallery_opens_whole_with_its_run_and_its_export(tmp_path):
+    stored = shutil.copytree(Path(__file__).parent / "stored/format-3", tmp_path / "stored")
+    for model in map(resight.load, (stored / "images", stored / "model.onnx")):
+        with resight.Gallery(stored / "gallery.db", model) as gallery:
+            assert gallery.list() == [(1, "0001", "a.jpg"), (2, 7, None), (3, "斑马", "c.jpg")]
+            assert gallery.thumbnail(1) == b"jpeg"
+            assert gallery.search(model.embed(stored / "first.jpg"), far=0.5)[0][0].name == "0001"
 
 
 def test_a_stored_config_replays_as_it_was_written(stored):

@@ -25,6 +25,9 @@ class Team:
         """Only the leader reads the clock, writes files and speaks."""
         return self.rank == 0
 
+    def speaking(self, listener: Callable[[Item], None]) -> Callable[[Item], None]:
+        return listener if self.leads else lambda _: None
+
     def share(self, count: int) -> slice:
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 

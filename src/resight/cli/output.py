@@ -35,7 +35,10 @@ _FURTHER_RATES = {"r_precision": "R-precision", "mrr": "MRR", "map_trapezoid": "
 
 def console(stderr: bool = False) -> Console:
     """One that takes no text for markup, since much of it is the user's."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    quiet = not (stderr or join_team().leads)  # under torchrun, one process prints the results
+    return Console(
+        stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True
+    )
 
 
 def printable(text: str) -> str:
@@ -57,7 +60,7 @@ def show_error(error: Exception) -> None:
 
 
 def show_run(run: "Run", as_json: bool) -> None:
-    if _is_follower():
+    if not join_team().leads:  # the folder may be on another machine
         return None
     from resight.data.profile import FEW_IDENTITIES  # NumPy and Pillow, which --help must not load
 
@@ -82,8 +85,6 @@ def show_run(run: "Run", as_json: bool) -> None:
 
 
 def show_evaluation(summary: Summary, asked: Scoring, as_json: bool) -> None:
-    if _is_follower():
-        return None
     if as_json:
         return show_json(summary)
     columns = {"Model": summary}
@@ -116,20 +117,14 @@ def show_evaluation(summary: Summary, asked: Scoring, as_json: bool) -> None:
 
 
 def show_embedded(out: Path, rows: int, dim: int, as_json: bool) -> None:
-    if _is_follower():
-        return None
     if as_json:
         return show_json({"out": str(out), "rows": rows, "dim": dim})
     return say(f"Wrote {rows:,} embeddings of length {dim} to {out}")
 
 
-def _is_follower() -> bool:
-    """Under torchrun, the first process prints the results for all."""
-    return not join_team().leads
-
-
 def show_json(content: Summary) -> None:
-    print(json.dumps(content, indent=2, default=os.fspath), flush=True)
+    if join_team().leads:
+        print(json.dumps(content, indent=2, default=os.fspath), flush=True)
 
 
 def _show_scores(

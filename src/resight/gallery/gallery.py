@@ -15,11 +15,10 @@ import numpy as np
 
 from resight.errors import InputError, require_count
 from resight.gallery import index
+from resight.gallery.adding import insert
 from resight.gallery.database import Database, State
 from resight.gallery.entries import Name, checked_names, checked_vectors, one_for_each, storable
 from resight.gallery.searcher import Searcher
-from resight.gallery.vectors import STORED, as_arrays, originals
-from resight.labels import Codebook
 from resight.metrics.calibration import FAR, Threshold
 from resight.metrics.inputs import Vectors
 from resight.models.embedder import Embedder
@@ -137,34 +136,12 @@ class Gallery:
     ) -> list[int]:
         """Returns each row's id. A row that its name has already keeps the id that it has."""
         rows = checked_vectors(vectors, self._state().dim)
+        names, places = checked_names(names, len(rows)), one_for_each("sources", sources, len(rows))
+        places = [None if place is None else storable(str(place)) for place in places]
+        pictures = one_for_each("thumbnails", thumbnails, len(rows))
         with self.transaction():
-            state = self._claim(rows.shape[1])
-            names = checked_names(names, len(rows))
-            sources = [
-                s and storable(os.fspath(s)) for s in one_for_each("sources", sources, len(rows))
-            ]
-            thumbnails = one_for_each("thumbnails", thumbnails, len(rows))
-            old_ids, old_vectors, old_names = self._stored_under(set(names), rows.shape[1])
-            everything = np.vstack([old_vectors, rows]) if len(old_ids) else rows
-            firsts = originals(everything, Codebook().encode(old_names + names))[len(old_ids) :]
-            new = np.flatnonzero(firsts == len(old_ids) + np.arange(len(rows))).tolist()
-            (last,) = self._sql.execute(
-                "SELECT coalesce(max(seq), 0) FROM sqlite_sequence"
-            ).fetchone()
-            ids = np.append(old_ids, np.zeros(len(rows), int))
-            ids[len(old_ids) + np.array(new, int)] = fresh = range(last + 1, last + 1 + len(new))
-            self._sql.executemany(
-                "INSERT INTO items VALUES (?, ?, ?, ?)",
-                ((n, names[r], sources[r], thumbnails[r]) for n, r in zip(fresh, new, strict=True)),
-            )
-            stored = rows.astype(STORED, copy=False)
-            self._sql.executemany(
-                "INSERT INTO vectors VALUES (?, ?)",
-                ((n, stored[r].data) for n, r in zip(fresh, new, strict=True)),
-            )
-            identities = state.identities + len(set(names).difference(old_names))
-            self._database.update(items=state.items + len(new), identities=identities)
-        return ids[firsts].tolist()
+            self._claim(rows.shape[1])
+            return insert(self._database, rows, names, places, pictures)
 
     def remove(self, name: Name | None = None, *, ids: Iterable[int] | None = None) -> int:
         """All of a name's items, or some by id. Returns how many there were.
@@ -241,9 +218,8 @@ class Gallery:
             label if is_known else UNKNOWN for label, is_known in zip(labels, known, strict=True)
         ]
         fields = zip(names, scores, known, labels, ids, sources, strict=True)
-        matches = [
-            *map(tuple.__new__, repeat(Match), fields)
-        ]  # Match() would double a batch's time
+        # Calling Match for each would take as long as the search of a small gallery does.
+        matches = [*map(tuple.__new__, repeat(Match), fields)]
         return [matches[start : start + k] for start in range(0, len(matches), k)]
 
     def build_index(self) -> float:
@@ -283,16 +259,10 @@ class Gallery:
             )
         return state
 
-    def _claim(self, dim: int) -> State:
+    def _claim(self, dim: int) -> None:
         """Only on a write, since a search with the wrong model must not bind the gallery to it."""
         state = self._check(dim)
         self._database.update(dim=dim, model=state.model or self._fingerprint)
-        return state
-
-    def _stored_under(self, names: set[Name], dim: int) -> tuple[np.ndarray, np.ndarray, Any]:
-        query = "SELECT id, vector, name FROM items JOIN vectors USING (id) WHERE name = ?"
-        rows = sorted(row for name in names for row in self._sql.execute(query, [name]))
-        return *as_arrays((row[:2] for row in rows), dim), [row[2] for row in rows]
 
     def _recount(self, **more: object) -> None:
         query = "SELECT count(*), count(DISTINCT name) FROM items"

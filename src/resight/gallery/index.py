@@ -9,11 +9,11 @@ import numpy as np
 from resight.errors import require_extra
 from resight.metrics.nearest import nearest
 
-_RECALL, _K, _TRIED = 0.98, 10, 300
-_BREADTHS = [32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
+_RECALL, _K, _TRIED = 0.965, 10, 1000
+_BREADTHS = np.geomspace(32, 1024, 21).astype(int).tolist()
 
 
-def candidates_for(k: int) -> int:
+def _candidates_for(k: int) -> int:
     """The index holds bytes, whose order differs a little from that of the floats."""
     return 2 * k + 4
 
@@ -53,7 +53,7 @@ def view(path: Path) -> Any:
 
 def propose(index: Any, probes: np.ndarray, k: int, breadth: int) -> np.ndarray:
     """Ids [probes, candidates]. Where it finds too few, the rest are 0, which no item has."""
-    count = min(candidates_for(k), len(index))
+    count = min(_candidates_for(k), len(index))
     index.expansion_search = max(breadth, count)
     found = index.search(_bytes(probes), count, threads=int(len(probes) == 1))
     keys = found.keys.astype(int).reshape(len(probes), -1)
@@ -66,10 +66,9 @@ def _bytes(rows: np.ndarray) -> np.ndarray:
 
 
 def _true_nearest(vectors: np.ndarray, tried: np.ndarray) -> np.ndarray:
-    rows = nearest(vectors[tried], vectors, _K + len(tried))
-    scores = np.einsum("ij,ikj->ik", vectors[tried], vectors[rows])
-    scores[np.isin(rows, tried)] = -np.inf
-    return np.take_along_axis(rows, np.argsort(-scores)[:, : min(_K, len(vectors) - len(tried))], 1)
+    """Among the other rows."""
+    rest = np.delete(np.arange(len(vectors)), tried)
+    return rest[nearest(vectors[tried], vectors[rest], _K)]
 
 
 def save(index: Any, path: Path) -> None:

@@ -48,20 +48,3 @@ class Loaded:
             self._ids[new], self._vectors[new] = as_arrays(rows, self._vectors.shape[1])
             self._count = new.stop
         return self
-
-
-def originals(vectors: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """For each row, the first of its owner that is the same but for rounding.
-
-    One photo gives slightly different numbers in another batch, so hashing would miss it.
-    """
-    direction = np.random.default_rng(0).standard_normal(vectors.shape[1], np.float32)
-    order = np.lexsort((vectors @ direction, owners))
-    repeats = np.diff(owners[order]) == 0
-    for start in range(0, len(repeats), 4096):
-        steps = np.diff(vectors[order[start : start + 4097]], axis=0)
-        repeats[start : start + 4096] &= np.einsum("ij,ij->i", steps, steps) < 1e-8
-    begins = np.append(True, ~repeats)
-    firsts = np.empty(len(order), int)
-    firsts[order] = np.minimum.reduceat(order, np.flatnonzero(begins))[begins.cumsum() - 1]
-    return firsts

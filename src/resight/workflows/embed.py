@@ -13,7 +13,7 @@ from resight.data.reader import Data, read
 from resight.data.samples import Samples
 from resight.data.vectors import write_vectors
 from resight.errors import InputError
-from resight.events import Listener, log_notes, to_all
+from resight.events import Listener, log_notes
 from resight.files import require_new
 from resight.models.embedder import Embedder
 from resight.options import Embedding
@@ -45,7 +45,7 @@ def embed(
     that `backbone` again.
     """
     team, how = join_team(), checked(Embedding, options)
-    emit = on_event if team.leads else to_all()
+    emit = team.speaking(on_event)
     target = None if out is None else Path(out).expanduser()
     if target:
         team.by_leader(lambda: require_new(target, ".npz", overwrite))

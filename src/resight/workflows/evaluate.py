@@ -16,7 +16,7 @@ from resight.data.reader import Data, read
 from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
 from resight.data.thumbnails import Thumbnails
 from resight.errors import InputError
-from resight.events import Listener, Note, Working, log_notes, to_all
+from resight.events import Listener, Note, Working, log_notes
 from resight.models.backbones import OwnBackbone
 from resight.models.model import pick_device
 from resight.options import Scoring
@@ -69,7 +69,7 @@ def evaluate_run(
         **options: Any field of `resight.options.Scoring`.
     """
     how = checked(Scoring, options)
-    on_event = on_event if join_team().leads else to_all()
+    on_event = join_team().speaking(on_event)
     if Path(run).expanduser().is_file():
         if data is not None or how.flip:
             raise InputError(

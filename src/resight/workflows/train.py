@@ -67,7 +67,7 @@ def train(
     asking.require_resumable(resume, overwrite, out)
     team, own_loss = join_team(), None if isinstance(loss, str) else loss
     own_backbone = asking.own_backbone(backbone)
-    listener = on_event if team.leads else to_all()
+    listener = team.speaking(on_event)
     path = team.by_leader(lambda: out or free_path(name_of(data)))
     run = Run(Path(path).expanduser())
     with ExitStack() as stack:
@@ -102,7 +102,7 @@ def train(
         else:
             team.by_leader(lambda: run.start(method.config, prepared.samples, early))
 
-        emit = to_all(run.record, listener) if team.leads else listener
+        emit = team.speaking(to_all(run.record, listener))
         if method.config.tensorboard and team.leads:
             emit = to_all(emit, stack.enter_context(tensorboard_log(run.path / runs.TENSORBOARD)))
         try:
