@@ -78,7 +78,10 @@ class Run:
     def open(cls, path: str | os.PathLike[str]) -> "Run":
         run = cls(Path(path).expanduser())
         if not run.has(MANIFEST):
-            raise InputError(f"{run.path} is not a run folder, such as `resight train` writes.")
+            hint = " The run comes first, before any photos." * run.path.is_file()
+            raise InputError(
+                f"{run.path} is not a run folder, such as `resight train` writes.{hint}"
+            )
         if (found := run._json(MANIFEST)["format"]) > FORMAT:
             raise InputError(f"{run.path} has the later format {found}: upgrade resight.")
         return run

@@ -37,7 +37,7 @@ def test_the_mapped_cache_and_worker_processes_give_the_same_pixels(tmp_path, mo
     root = write_identities(tmp_path / "斑马 photos")
     in_memory = prepared(root)[0].inputs
     monkeypatch.setattr(loading, "_MOST_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr(decode, "_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(parallel, "_WORTH_PROCESSES", 0)
     mapped = prepared(root)[0].inputs
     assert isinstance(mapped, np.memmap)
     assert np.array_equal(mapped, in_memory)

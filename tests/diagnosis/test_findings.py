@@ -198,8 +198,20 @@ def test_given_triplets_need_no_pairs_and_bad_embeddings_are_not_the_losss_fault
     watch = Watch(model, loss)
     for step in range(20):
         anchors, *others = model(torch.randn(3, 16, WIDTH) / (step < 19))
-        watch.step(anchors, range(16), loss(anchors, *others))
+        (value := loss(anchors, *others)).backward()
+        watch.step(anchors, range(16), value)
     assert ["the model or its input" in finding.evidence for finding in watch.findings] == [True]
+
+
+def test_a_watch_that_is_misused_says_so():
+    model, loss, labels = network(), losses.TripletLoss(), torch.arange(8) // 2
+    embeddings = model(torch.randn(8, WIDTH))
+    with pytest.raises(InputError, match="the model and then"):
+        Watch(loss, model)
+    with pytest.raises(InputError, match="no gradients"):
+        Watch(model, loss).step(embeddings, labels, loss(embeddings, labels))
+    with pytest.raises(InputError, match="scalar tensor"):
+        Watch(model, loss).step(embeddings, labels, 0.3)
 
 
 def test_one_batch_can_be_checked_before_the_loss_is_called():

@@ -53,6 +53,12 @@ def test_names_come_back_as_given(path):
     assert gallery.search(rows(7)[1], 1)[0][0].name == "007"
 
 
+def test_an_item_filed_as_unknown_names_nobody(path):
+    gallery = Gallery(path)
+    gallery.add(rows(2), ["unknown", "Ada"])
+    assert [matches[0].known for matches in gallery.search(rows(2))] == [False, True]
+
+
 def test_the_same_photo_twice_is_one_item(path):
     gallery = Gallery(path)
     assert gallery.add(rows(3)[[0, 1, 0]], "Ada") == [1, 2, 1]

@@ -49,7 +49,8 @@ def test_copies_and_leaks_are_listed_and_train_leaves_them_out(command, run, tmp
     assert (code, before) == (0, {path: path.stat().st_mtime_ns for path in data.rglob("*")})
     rows = table(tmp_path / json.loads(out)["table"])
     marked = {(row["path"], row["problem"]) for row in rows if row["leave_out"] == "yes"}
-    assert {(copy, problem) for copy, (_, problem) in copies.items()} <= marked
+    assert len({row["path"] for row in rows}) == len(rows)
+    assert all(problem in dict(marked)[copy] for copy, (_, problem) in copies.items())
     assert not any(path.startswith("test/") for path, _ in marked)
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
     trained = resight.train(data, "run", exclude="audit/suspects.csv", epochs=1, backbone="small")
@@ -103,6 +104,7 @@ def test_an_edited_table_leaves_out_the_same_rows(vectors, tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ("path,leave_ot,problem\na/0.png,no,x", "leave_out is gone"),
         ("path\nz/0.png", "lacks: 'z/0.png'"),
         ("path,leave_out\na/0.png,maybe", "row 2 of"),
         ("a/0.png\nb/0.png", "has the headings path"),

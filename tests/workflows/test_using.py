@@ -46,7 +46,7 @@ def test_search_works_straight_after_train_and_learns_new_names(result, own, bee
     assert result("enroll", own, beetles)["repeats"] == 96
     assert [a["name"] for a in result("search", own, known, new)["answers"]] == ["0003", "=1+1"]
 
-    assert result("gallery", "rename", own, "=1+1", "Ada") == {"renamed": 1}
+    assert result("gallery", "rename", own, "=1+1", "Ada") == {"renamed": 1, "merged": False}
     assert result("gallery", "remove", own, "0003") == {"removed": 4}
     assert result("gallery", "index", own)["recall"] > 0.9
     assert {"name": "Ada", "items": 1} in result("gallery", "list", own)["identities"]
@@ -161,6 +161,11 @@ def test_an_export_stands_alone_and_shares_the_runs_gallery(exported, own, beetl
     )
     assert done.stdout.count(".jpg: 0002") == 4
     assert " torch\n" not in done.stderr
+
+
+def test_an_export_is_scored_as_its_run_is(exported, run, beetles):
+    ours, theirs = (resight.evaluate_run(model, beetles).scores.map for model in (exported, run))
+    assert ours == pytest.approx(theirs, abs=1e-3)
 
 
 def test_int8_reports_its_cost(result, own, run, beetles):

@@ -56,8 +56,12 @@ def rename(
 ) -> None:
     """Give an individual another name. If that is in use, the two become one."""
     with gallery_at(place, True, backbone) as store:
+        before = store.identities
         count = store.rename(require_name(store, old), store.name_for(new))
-    show_json({"renamed": count}) if json else say(f"Renamed {counted(count, 'item')}.")
+        merged = store.identities < before
+    if json:
+        return show_json({"renamed": count, "merged": merged})
+    return say(f"Renamed {counted(count, 'item')}." + f" They have joined {new}'s own." * merged)
 
 
 @gallery.command

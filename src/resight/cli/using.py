@@ -74,7 +74,7 @@ def search(
     """Say who is in each photo, or "unknown".
 
     Args:
-        photos: Photos, or folders of them.
+        photos: Photos, folders of them, or a table, which can give boxes.
         k: How many matches to list.
         exact: Pass over the gallery's index, if it has one.
     """
@@ -115,7 +115,12 @@ def verify(
     json: Json = False,
     options: Options = None,
 ) -> None:
-    """Say whether two photos are of one individual."""
+    """Say whether two photos are of one individual.
+
+    Args:
+        first: A photo.
+        second: Another.
+    """
     with listening() as listener:
         found = resight.verify(
             run, first, second, far=far, backbone=backbone, on_event=listener, **given(options)
@@ -142,7 +147,7 @@ def cluster(
     """Group unlabelled photos into individuals, and find duplicates.
 
     Args:
-        photos: Photos, or folders of them.
+        photos: Photos, folders of them, or a table, which can give boxes.
         out: A CSV file to write, with each photo's group.
         threshold: The mean cosine at which groups join. Higher gives more and purer groups.
         overwrite: Replace that file if it exists.

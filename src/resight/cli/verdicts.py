@@ -26,9 +26,8 @@ def show_comparison(result: "Comparison", as_json: bool) -> None:
         for row in summary["losses"]
     )
     show_table(["Loss", *map(str.capitalize, parts), "Against the winner"], rows)
-    return say(
-        f"{summary['verdict']}\nReport: {result.report}\nFor train: --config {result.config}"
-    )
+    use = f"\nFor train: --config {result.config}" * summary["helped"]
+    return say(f"{summary['verdict']}\nReport: {result.report}{use}")
 
 
 def show_tuned(result: "Tuned", as_json: bool) -> None:

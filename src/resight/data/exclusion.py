@@ -10,14 +10,17 @@ import numpy as np
 from resight.data.samples import Samples
 from resight.data.tables import PATH, TABLES, read_table
 from resight.errors import InputError, counted, some_of
-from resight.events import Listener, Note, to_all
+from resight.events import Listener, Note
 
+_COLUMNS = {"path": PATH, "leave out": "leave ?out|exclude", "problem": "problem"}
 _ANSWERS = {"yes|y|true|1|x": True, "no|n|false|0|": False}
 
 
-def listed_in(table: Path, source: Path) -> set[str]:
+def listed_in(table: Path, source: Path, emit: Listener) -> set[str]:
     """Every row of the table counts, unless its leave_out column says no."""
-    cells = read_table(table, {"path": PATH, "leave out": "leave ?out|exclude"}, ["path"], to_all())
+    cells = read_table(table, _COLUMNS, ["path"], emit)
+    if "problem" in cells and "leave out" not in cells:
+        raise InputError(f"{table} is an audit's table, but its heading leave_out is gone.")
     answers = cells.get("leave out", ["yes"] * len(cells["row"]))
     return {
         _plain(path, source)
@@ -27,7 +30,7 @@ def listed_in(table: Path, source: Path) -> set[str]:
 
 
 def without_listed(samples: Samples, table: Path, emit: Listener) -> Samples:
-    listed = listed_in(table, samples.source)
+    listed = listed_in(table, samples.source, emit)
     paths, keys = (
         [_plain(str(p), samples.source) for p in c] for c in (samples.paths, samples.keys)
     )

@@ -95,10 +95,7 @@ def _boxes(table: Table, path: Path) -> np.ndarray | None:
             )
         return None
     rows = zip(table["row"], *(table[name] for name in names), strict=True)
-    boxes = column(_box(cells, "width" in names, f"Row {row} of {path}") for row, *cells in rows)
-    if max(max(box) for box in boxes if box) <= 2:
-        raise InputError(f"The boxes in {path} look like shares of the image. Give them in pixels.")
-    return boxes
+    return column(_box(cells, "width" in names, f"Row {row} of {path}") for row, *cells in rows)
 
 
 def _box(cells: list[str], by_size: bool, where: str) -> list[float] | None:
@@ -113,4 +110,8 @@ def _box(cells: list[str], by_size: bool, where: str) -> list[float] | None:
     right, bottom = (left + right, top + bottom) if by_size else (right, bottom)
     if not (left < right and top < bottom and isfinite(right - left + bottom - top)):
         raise InputError(f"{where} has a box with no area: {', '.join(cells)}.")
+    if max(right - left, bottom - top) <= 1:
+        raise InputError(
+            f"{where} seems to give its box as shares of the image. Give it in pixels."
+        )
     return [left, top, right, bottom]

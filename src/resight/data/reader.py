@@ -111,7 +111,10 @@ def _labelled(samples: Samples, emit: Listener) -> Samples:
             if not samples.source.is_dir()
             else "put each identity's in a sub-folder, or give a table of paths and labels"
         )
-        raise InputError(f"Nothing says whose the samples in {samples.source} are: {fix}.")
+        raise InputError(
+            f"Nothing says whose the samples in {samples.source} are: {fix}. To enrol them as one "
+            "individual, give --name."
+        )
     if blank.any():
         names = some_of(samples.paths[blank])
         emit(

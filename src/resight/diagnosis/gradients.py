@@ -17,6 +17,10 @@ class LayerGradients:
         depth = max(fitting, default=1)
         self._parameters: list[tuple[str, Tensor]] = [(".".join(n[:depth]), p) for n, p in named]
 
+    @property
+    def is_frozen(self) -> bool:
+        return not self._parameters
+
     def norms(self) -> dict[str, float]:
         pulled = [(part, p.grad) for part, p in self._parameters if p.grad is not None]
         if not pulled:

@@ -20,7 +20,7 @@ from resight.diagnosis.triplets import triplet_faults
 from resight.errors import InputError
 from resight.findings import Finding
 from resight.losses import AcrossRanks, Loss, TripletLoss, WeightedSum
-from resight.losses.base import checked_labels
+from resight.losses.base import Summable, checked_labels
 from resight.losses.weighted import name_of, unwrapped
 from resight.metrics import Scores
 
@@ -39,6 +39,8 @@ class Watch:
     """
 
     def __init__(self, model: nn.Module, loss: nn.Module):
+        if isinstance(model, Summable) or not isinstance(loss, nn.Module):
+            raise InputError("A watch takes the model and then the loss, both torch modules.")
         self._model, self._layers = model, LayerGradients(model)
         self._is_gathered = isinstance(loss, AcrossRanks)  # it sees more rows than we are shown
         while isinstance(loss, AcrossRanks):
@@ -73,6 +75,10 @@ class Watch:
     ) -> list[Finding]:
         """The new findings. `value` is the loss, and `inputs` let a NaN be traced to its layer."""
         labels = checked_labels(embeddings, labels)
+        if not isinstance(value, Tensor) or value.ndim:
+            raise InputError("value is the scalar tensor that the loss returned.")
+        if not (self._steps or self._layers.norms() or self._layers.is_frozen):
+            raise InputError("There are no gradients. Call step between backward and zero_grad.")
         if not value.isfinite():
             self._steps += 1
             if any(finding.kind == "non-finite" for finding in self.findings):
@@ -120,6 +126,8 @@ class Watch:
 
     def validated(self, unseen: Scores, seen: Scores | None = None) -> list[Finding]:
         """From `resight.evaluate` on held-out identities, and on as many training identities."""
+        if not isinstance(unseen, Scores):
+            raise InputError("Give the scores that resight.evaluate returns.")
         if unseen.identities < retrieval.FEWEST_IDENTITIES:
             return []
         self._maps.append((self._steps, unseen.map))

@@ -74,6 +74,12 @@ class Gallery:
 
     def __init__(self, path: str | os.PathLike[str] | None, model: Embedder | None = None):
         self.path = None if path is None else Path(path).expanduser().resolve()
+        if not isinstance(model, Embedder | None):
+            raise InputError(f"model is what resight.load returns, not {model!r}.")
+        if self.path and self.path.is_dir():
+            raise InputError(
+                f"{path} is a folder. A gallery is a file, such as a run's gallery.db."
+            )
         if self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         self.model, self._database = model, Database(self.path)
@@ -213,7 +219,8 @@ class Gallery:
                 return [[] for _ in probes]
             ids, scores = (a.ravel().tolist() for a in self._searcher.best(state, probes, k, exact))
             labels, sources = self._searcher.details(ids)
-        known = [score > least for score in scores]
+        # An item that was itself filed as "unknown" names nobody either.
+        known = [s > least and name != UNKNOWN for s, name in zip(scores, labels, strict=True)]
         names = [
             label if is_known else UNKNOWN for label, is_known in zip(labels, known, strict=True)
         ]

@@ -49,21 +49,24 @@ class Casebook:
         self.cases = sorted(found, key=lambda case: PROBLEMS.index(case.problem))
 
     def rows(self) -> list[dict[str, Any]]:
-        """A given test part stays as it is, so that scores on it compare with other people's."""
-        paths, labels = self.samples.keys, self.samples.labels
-        return [
-            {
-                "path": paths[row],
-                "leave_out": case.leave_out and bool(self._sides[row] != TEST),
-                "problem": case.problem,
-                "label": labels[row],
-                "likely_label": case.likely,
-                "score": case.score,
-                "compare_with": paths[case.beside[-1][0]],
-            }
-            for case in self.cases
-            for row in case.rows
-        ]
+        """One for each sample, however many cases it is in."""
+        paths, labels, rows = self.samples.keys, self.samples.labels, dict[int, dict[str, Any]]()
+        for case in self.cases:
+            for row in case.rows:
+                first = {
+                    "path": paths[row],
+                    "leave_out": False,
+                    "problem": "",
+                    "label": labels[row],
+                    "likely_label": case.likely,
+                    "score": case.score,
+                    "compare_with": paths[case.beside[-1][0]],
+                }
+                entry = rows.setdefault(row, first)
+                entry["problem"] += "; " * bool(entry["problem"]) + case.problem
+                # A given test part stays as it is, so that scores compare with other people's.
+                entry["leave_out"] |= case.leave_out and bool(self._sides[row] != TEST)
+        return list(rows.values())
 
     def _labels(self) -> Iterator[Case]:
         audit = self.audit

@@ -49,6 +49,7 @@ def summarised(trainings: list[Record], losses: list[str], seeds: int) -> Record
     return {
         "winner": winner,
         "verdict": _verdict(winner, close, seeds, helped),
+        "helped": helped,
         "is_clear": helped and seeds > 1 and not close,
         "within_noise": close,
         "seeds": seeds,

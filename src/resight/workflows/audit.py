@@ -100,7 +100,9 @@ def audit(
         book, seen = Casebook(samples, labels), profile(replace(samples, splits=None))
         summary = _summary(book, seen)
         write_json(folder / "audit.json", summary)
-        earlier = sorted(listed_in(Path(how.exclude), samples.source)) if how.exclude else []
+        earlier = (
+            sorted(listed_in(Path(how.exclude), samples.source, to_all())) if how.exclude else []
+        )
         carried = [{"path": p, "leave_out": True, "problem": "left out before"} for p in earlier]
         write_suspects(folder / _SUSPECTS, summary["suspects"] + carried)
         notes = [event for event in dict.fromkeys(events) if isinstance(event, Note)]
@@ -156,6 +158,8 @@ def _summary(book: Casebook, seen: Profile) -> dict[str, Any]:
     singles = int((sizes == 1).sum())
     unchecked = f" The label of {counted(singles, 'identity')} with just one cannot be checked."
     advice = advise(seen, sizes, float(audit.is_wrong.mean()))
+    if doubtful := counts[cases.DOUBTFUL]:
+        lead += f" {counted(doubtful, 'further label')} may be worth a look."
     return {
         "verdict": f"{lead} The judge agrees with {audit.agreement:.1%} of the labels.",
         "is_clean": not serious and audit.agreement >= _FIT_TO_JUDGE,

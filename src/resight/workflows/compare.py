@@ -1,6 +1,7 @@
 """`resight compare`: which loss, for this data?"""
 
 import os
+import re
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
@@ -115,6 +116,8 @@ def compare(
 
 def _checked_losses(texts: list[str]) -> list[str]:
     for text in texts:
+        if "," in re.sub(r"[(\[].*[)\]]", "", text):
+            raise InputError(f"Give each loss its own --loss, and not {text!r}.")
         losses.parse(text, num_classes=2, dim=2)
     distinct = list(dict.fromkeys(write_terms(read_terms(text)) for text in texts))
     if len(distinct) < 2:

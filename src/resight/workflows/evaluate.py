@@ -20,7 +20,7 @@ from resight.events import Listener, Note, Working, log_notes
 from resight.models.backbones import OwnBackbone
 from resight.models.model import pick_device
 from resight.options import Scoring
-from resight.runs import THUMBNAILS, Run
+from resight.runs import THUMBNAILS, Run, load
 from resight.team import join_team
 from resight.workflows.embed import Embedded, embed_samples
 
@@ -70,7 +70,10 @@ def evaluate_run(
     """
     how = checked(Scoring, options)
     on_event = join_team().speaking(on_event)
-    if Path(run).expanduser().is_file():
+    is_export = Path(run).suffix.lower() == ".onnx"
+    if is_export and data is None:
+        raise InputError("An exported model has no test split of its own: give DATA.")
+    if Path(run).expanduser().is_file() and not is_export:
         if data is not None or how.flip:
             raise InputError(
                 "Saved embeddings are scored as they are: DATA and --flip need a run folder."
@@ -79,7 +82,7 @@ def evaluate_run(
     elif data is None:
         embedded, caveats = _own_test_split(Run.open(run), backbone, how, on_event)
     else:
-        embedded, caveats = _other_data(Run.open(run), data, backbone, how, on_event)
+        embedded, caveats = _other_data(run, data, backbone, how, on_event)
     on_event(Working("Scoring"))
     return _scored(*embedded, caveats, how)
 
@@ -105,7 +108,7 @@ def seen_by(run: Run, scored: Samples, emit: Listener) -> list[str]:
         if caveats := protocol.seen_caveat(scored, known, emit):
             return caveats
     if lost := lineage[-1].config.start_from if lineage else run.path:
-        emit(Note(f"Whom the run {lost} saw cannot be checked: its samples are gone.", True))
+        emit(Note(f"Whom {lost} saw cannot be checked: its samples are not there.", True))
     return []
 
 
@@ -127,17 +130,17 @@ def _own_test_split(
 
 
 def _other_data(
-    run: Run,
+    run: str | os.PathLike[str],
     data: Data,
     backbone: OwnBackbone | None,
     how: Scoring,
     emit: Listener,
 ) -> tuple[Embedded, list[str]]:
-    model = run.model(how.device, backbone)
+    model = load(run, how.device, backbone)
     vectors, samples = embed_samples(model, protocol.scored_part(read(data, how, emit)), how, emit)
     protocol.report_copies(samples, emit)
     samples, caveats = protocol.settled(samples, emit)
-    return Embedded(vectors, samples), caveats + seen_by(run, samples, emit)
+    return Embedded(vectors, samples), caveats + seen_by(Run(Path(run).expanduser()), samples, emit)
 
 
 def _scored(vectors: np.ndarray, samples: Samples, caveats: list[str], how: Scoring) -> Evaluation:

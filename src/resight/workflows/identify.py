@@ -71,6 +71,8 @@ def enroll(
                 f"{some_of(found.names)} look like views of one individual. If so, give --name. "
                 "If not, give --identity-depth 1."
             )
+    elif len(folders := sorted(set(found.labels) - {""}, key=str)) > 1 and not are_views(folders):
+        on_event(Note(f"{some_of(folders)} are all enrolled as {name}.", warning=True))
     with open_gallery(run, gallery, model, writes=True) as store:
         small: list[bytes] = []
         vectors, samples = embed_samples(
