@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/resight demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -23,6 +23,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.embedding
 	$(BIN)/python -m pip install -e '.[bench]'
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.commands
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -4,10 +4,14 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
 from playwright.sync_api import sync_playwright
 
 import resight
 from resight.data.synthetic import write_beetles
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

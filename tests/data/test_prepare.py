@@ -9,7 +9,7 @@ from PIL import Image
 
 from resight import InputError
 from resight.config import Config
-from resight.data import decode, loading
+from resight.data import loading, parallel
 from resight.events import Note
 from resight.workflows.prepare import prepare
 from tests.pictures import noise, write, write_identities
