@@ -88,6 +88,8 @@ def test_a_workbook(tmp_path):
         ("path,label,x,y,w,h\na.png,1,0.1,0.1,0.5,0.5", "in pixels"),
         ("path,label,x,y,w,h\na.png,1,5,5,,9\nb.png,1,5,5,9,9", "Row 2"),
         ("path;label;x;y;w;h\na.png;1;1,200;5;9;9", "two ways"),
+        ("path;label;x;y;w;h\na.png;1;1.200;5;9,5;9", "two ways"),
+        ("path,label\na\0.png,1\nb.png,2\nc.png,3", "not text"),
         ("path,label,x1,y1,x2,y2\na.png,1,50,50,20,20", "no area"),
     ],
 )

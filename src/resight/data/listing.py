@@ -94,15 +94,26 @@ def _boxes(table: Table, path: Path) -> np.ndarray | None:
                 "left, top, right and bottom, or x, y, width and height."
             )
         return None
+    _require_plain_numbers([cell for name in names for cell in table[name] if cell], path)
     rows = zip(table["row"], *(table[name] for name in names), strict=True)
     return column(_box(cells, "width" in names, f"Row {row} of {path}") for row, *cells in rows)
+
+
+def _require_plain_numbers(cells: list[str], path: Path) -> None:
+    """1.200 is a decimal only if the other cells show that its mark is the decimal one."""
+    for mark in ".,":
+        marked = [cell for cell in cells if mark in cell]
+        doubtful = re.compile(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}")
+        if 0 < len(marked) < len(cells) and all(map(doubtful.fullmatch, marked)):
+            raise InputError(
+                f"{path} has {marked[0]} in a box, which can be read two ways. Give whole pixels, "
+                "with no mark between the thousands."
+            )
 
 
 def _box(cells: list[str], by_size: bool, where: str) -> list[float] | None:
     if not any(cells):
         return None
-    if doubtful := [cell for cell in cells if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell)]:
-        raise InputError(f"{where} has {doubtful[0]}, which can be read two ways. Drop the comma.")
     try:
         left, top, right, bottom = (float(cell.replace(",", ".")) for cell in cells)
     except ValueError:

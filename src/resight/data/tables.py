@@ -99,7 +99,7 @@ def _delimited(path: Path, emit: Listener) -> list[list[str]]:
     import charset_normalizer
     import clevercsv
 
-    if (decoded := charset_normalizer.from_path(path).best()) is None:
+    if (decoded := charset_normalizer.from_path(path).best()) is None or "\0" in str(decoded):
         raise InputError(f"{path} is not text. Save it as CSV UTF-8, or as .xlsx.")
     if not decoded.encoding.startswith(("ascii", "utf")):
         guess = f"{path.name} seems to be in {decoded.encoding}"

@@ -80,7 +80,8 @@ def _repeats(by_loss: dict[str, list[Record]], part: str) -> dict[str, Repeats]:
         for loss, own in by_loss.items()
         if own and all(part in training for training in own)
     }
-    return dict(zip(found, pooled(list(found.values())), strict=True))
+    trained = [loss for loss in found if loss != UNTRAINED]
+    return found | dict(zip(trained, pooled([found[loss] for loss in trained]), strict=True))
 
 
 def _row(trainings: list[Record], repeats: dict[str, dict[str, Repeats]], standing: str) -> Record:
