@@ -35,11 +35,8 @@ class Loaded:
         (top,) = sql.execute("SELECT coalesce(max(id), 0) FROM vectors").fetchone()
         (items,) = sql.execute("SELECT items FROM state").fetchone()
         if (most := min(self._count + top - last, items)) > len(self._ids):
-            ids, vectors, room = (
-                self.ids,
-                self.vectors,
-                most + most // 4,
-            )  # untouched pages are free
+            ids, vectors = self.ids, self.vectors
+            room = most + most // 4  # untouched pages are free
             self._ids, self._vectors = np.empty(room, int), np.empty((room, vectors.shape[1]), "f4")
             self.ids[:], self.vectors[:] = ids, vectors
         cursor = sql.execute("SELECT id, vector FROM vectors WHERE id > ?", [last])

@@ -34,9 +34,8 @@ class Scoreboard:
         if other:
             how = Config(cameras=prepared.config.cameras, bursts=prepared.config.bursts)
             found, shape = protocol.scored_part(read(other, how, emit)), prepared.inputs.shape[1:3]
-            if (None if found.vectors is None else found.vectors.shape[1:]) != (
-                None if samples.vectors is None else shape
-            ):
+            widths = [0 if t.vectors is None else t.vectors.shape[1] for t in (found, samples)]
+            if widths[0] != widths[1]:
                 raise InputError(f"{other} must hold what DATA does: images, or vectors as long.")
             found, inputs = cache(found, None if len(shape) == 1 else shape, how, spill, emit)
             found, caveats = protocol.settled(found, emit)
