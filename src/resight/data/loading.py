@@ -39,7 +39,7 @@ def stream(
         return with_copies(samples, reading)
     assert size
     prints, times, sketches, failed = [], [], [], []
-    pictures = samples[np.arange(len(samples))[rows]].pictures
+    pictures = samples.pictures[rows]
     for chunk in decode(pictures, size):
         if len(chunk.pixels):
             take(chunk.pixels)

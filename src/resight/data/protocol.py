@@ -141,7 +141,7 @@ def report_copies(samples: Samples, emit: Listener) -> None:
     )
     _, original = likeness.equals(samples.copies)
     # Distractors have labels of their own, but two of them are not two identities.
-    names = column(DISTRACTOR if str(n).startswith(DISTRACTOR) else n for n in samples.labels)
+    names = np.where(samples.is_named, samples.labels, DISTRACTOR)
     for what, values in {"under two identities": names, "in two splits": sides}.items():
         if values is not None and len(rows := np.flatnonzero(values != values[original])):
             pairs = (f"{samples.paths[original[row]]} = {samples.paths[row]}" for row in rows)

@@ -28,10 +28,8 @@ def write_report(run: Run, calibration: Calibration | None = None) -> None:
     metrics, log, samples, config = run.metrics, run.log, run.samples, run.config
     test = Trial.of(samples, *SCORED)
     embeddings = run.held_out_embeddings[test.rows]
-    pairs, threshold = (
-        verification(**test.arguments(embeddings)),
-        (calibration or run.calibrate()).threshold().score,
-    )
+    pairs = verification(**test.arguments(embeddings))
+    threshold = (calibration or run.calibrate()).threshold().score
     same, different = (
         rate[(pairs.roc.thresholds > threshold).sum()] for rate in (pairs.roc.tar, pairs.roc.far)
     )

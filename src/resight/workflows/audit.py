@@ -114,10 +114,8 @@ def _by_a_run(
     run: Run, own: OwnBackbone | None, found: Samples, how: Auditing, emit: Listener
 ) -> tuple[np.ndarray, Samples] | None:
     reading = Embedding(**how.model_dump(include=set(Embedding.model_fields)))
-    embedded, doubts = (
-        embed_samples(run.model(how.device, own), found, reading, emit),
-        list[Event](),
-    )
+    embedded = embed_samples(run.model(how.device, own), found, reading, emit)
+    doubts: list[Event] = []
     seen_by(run, embedded.samples, doubts.append)
     if not doubts:
         return embedded

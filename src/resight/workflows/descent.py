@@ -1,5 +1,6 @@
 """Fitting by gradient descent: the run's own split, then any further folds, then any refit."""
 
+import time
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -70,11 +71,11 @@ class Descent:
         emit(Note(f"There is no refit, since {why}.", warning=True))
         return Models(scored, others, None)
 
-    def fit_once(self, clock: Clock, emit: Listener, checkpoint: Path | None = None) -> Fitted:
-        """On its own split alone, and outside any run folder."""
+    def fit_once(self, emit: Listener, checkpoint: Path | None = None) -> Fitted:
+        """On its own split alone, with the whole budget from now, and outside any run folder."""
         untrained, learner, feed = self._first
         loop = Loop(learner, feed, self._inputs, self._samples, checkpoint, None, emit)
-        loop.run(clock)
+        loop.run(Clock(time.monotonic(), 1))
         return self._fitted(loop, untrained)
 
     def _train(

@@ -1,7 +1,6 @@
 """What compare and tune share: one split, decoded once, and many short trainings on it."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -19,7 +18,6 @@ from resight.files import write_json
 from resight.folders import claimed, free_path
 from resight.models.backbones import OwnBackbone
 from resight.team import ALONE, join_team
-from resight.training.budget import Clock
 from resight.training.memory import keep_freed_memory
 from resight.training.stopping import on_signals, stop_at_once
 from resight.workflows import settings as asking
@@ -88,7 +86,7 @@ class Experiment:
             }
         config = layered(prepared.config.model_dump(), budget, settings)
         descent = Descent(config, prepared.samples, prepared.inputs, self.own_backbone, None, ALONE)
-        return descent.fit_once(Clock(time.monotonic(), 1), emit, checkpoint)
+        return descent.fit_once(emit, checkpoint)
 
     def write_best(self, folder: Path, given: Config, **chosen: Any) -> dict[str, Any]:
         """A config for train. What depends on the budget is left for train to choose again."""

@@ -17,7 +17,6 @@ from resight.events import Listener, Note, Working
 from resight.labels import Codebook
 from resight.models.backbones import OwnBackbone
 from resight.team import ALONE
-from resight.training.budget import Clock
 from resight.training.defaults import choose_batch, make_plan
 from resight.training.hardware import Hardware
 from resight.training.plan import Plan
@@ -120,6 +119,6 @@ class _Trainer:
             budget = {"epochs": round(plan.config.epochs * share / taught.mean()) or 1}
         config = layered(plan.config.model_dump(), budget)
         descent = Descent(config, samples, self._inputs, self._own, None, ALONE)
-        fitted = descent.fit_once(Clock(time.monotonic(), 1), partial(in_brief, stage, self._emit))
+        fitted = descent.fit_once(partial(in_brief, stage, self._emit))
         self._emit(Working("Embedding"))
         return fitted.embed(np.arange(len(samples)))

@@ -71,10 +71,8 @@ class Search:
         if not (scores := self._scores):
             return None
         best, first = max(scores, key=lambda number: scores[number].map), min(scores)
-        gain, noise = (
-            scores[best].map - scores[first].map,
-            scores[best].noise(scores[first], max(2, len(scores))),
-        )
+        gain = scores[best].map - scores[first].map
+        noise = scores[best].noise(scores[first], max(2, len(scores)))
         verdict = (
             f"Trial {best + 1} beats trial {first + 1} by {100 * gain:.1f} mAP on validation, "
             f"where the choice of identities alone could explain {100 * noise:.1f}. Another seed "
