@@ -247,11 +247,13 @@ def as_tensor(image):
 
 
 @pytest.mark.parametrize("form", [lambda image: image, np.asarray, as_tensor])
-def test_a_dataset_gives_what_its_files_do(run, beetles, form):
-    samples = run.samples[np.arange(8)]
-    items = [(form(Image.open(path)), torch.tensor(7)) for path in samples.sources]
-    vectors, found = resight.embed(run, items)
-    np.testing.assert_allclose(vectors, run.embeddings[:8], atol=0.02)
+def test_a_dataset_gives_what_its_files_do(run, tmp_path, form):
+    """As PNGs, since a JPEG file may be decoded at a reduced scale."""
+    images = [Image.open(path) for path in run.samples.sources[:8]]
+    for number, image in enumerate(images):
+        image.save(tmp_path / f"{number}.png")
+    vectors, found = resight.embed(run, [(form(image), torch.tensor(7)) for image in images])
+    np.testing.assert_array_equal(vectors, resight.embed(run, tmp_path).vectors)
     assert found.labels.tolist() == [7] * 8
 
 

@@ -108,3 +108,9 @@ def test_every_orientation_even_beside_a_mistyped_tag(tmp_path, orientation):
     )
     expected = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "good.jpg")))
     assert np.array_equal(images.load(tmp_path / "odd.jpg", expected.shape[:2])[0], expected)
+
+
+def test_a_jpeg_decoded_at_a_reduced_scale_is_within_a_few_levels_of_its_pixels(beetles):
+    for path in sorted(beetles.glob("000[12]/*.jpg")):
+        quick, whole = (images.load(given, (24, 24))[0] for given in (path, Image.open(path)))
+        assert 0 < np.abs(quick.astype(int) - whole).mean() < 3
