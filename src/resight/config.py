@@ -91,7 +91,9 @@ class Reading(BaseModel):
     cameras: bool = True
     """Score only matches between different cameras, where the data names them."""
     bursts: bool = True
-    """Treat near-duplicates, and photos taken within a minute, as one camera's view."""
+    """Treat near-duplicates, and photos of one minute or day, as one encounter."""
+    dates: bool = True
+    """Read each photo's day from a column, its path or EXIF, and score only across days."""
     exclude: Annotated[str, BeforeValidator(_absolute)] | None = None
     """A table of samples to leave out, such as the suspects.csv that audit writes."""
 
@@ -171,6 +173,8 @@ class Training(OnDevice):
     """Train on each identity's turned and mirrored images as further identities."""
     color_jitter: float | None = Field(default=None, ge=0, le=1)
     """Strength of random changes in brightness and contrast."""
+    lighting: float | None = Field(default=None, ge=0, le=1)
+    """Strength of random changes in gamma. At 1, three images in ten also lose their colour."""
     erasing: float | None = Field(default=None, ge=0, le=1)
     """Chance that a random patch of an image is blanked."""
 
@@ -210,8 +214,8 @@ class Config(Training):
     """A loss or a sum of them, such as "arcface(margin=0.3) + 0.5 * triplet"."""
     cross_validate: bool | None = None
     """Hold out every identity in turn, training once for each test share."""
-    refit: bool = False
-    """After scoring, train again on every identity, and deliver that model."""
+    refit: bool | None = None
+    """Deliver a model that learns from every identity outside a given test part. On by default."""
     tensorboard: bool = False
     """Also log to the run's tensorboard folder. Needs resight[tensorboard]."""
 

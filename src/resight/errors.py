@@ -45,7 +45,7 @@ def counted(number: int, noun: str) -> str:
     >>> counted(1, "identity"), counted(1200, "identity")
     ('1 identity', '1,200 identities')
     """
-    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
+    plural = noun[:-1] + "ies" if noun.endswith("ty") else noun + "s"
     return f"{number:,} {noun if number == 1 else plural}"
 
 

@@ -12,26 +12,33 @@ import numpy as np
 
 from resight.config import Config, layered
 from resight.config_files import read_settings
-from resight.data.protocol import SEEN
-from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples, column
+from resight.data.samples import Samples, column
 from resight.errors import InputError
 from resight.events import Event, Working
 from resight.files import intact, read_json, replacing, write_json
 from resight.folders import claimed
-from resight.metrics.calibration import Calibration
+from resight.matching.calibration import Calibration
+from resight.models.calibrating import (
+    calibrate,
+    held_out_rows,
+    is_one_sitting,
+    rehearsal_on_held_out,
+)
 from resight.models.exported import Exported
 
 if TYPE_CHECKING:
     from resight.models.backbones import OwnBackbone
     from resight.models.model import Model
 
-FORMAT = 3
+FORMAT = 4
 
 MANIFEST = "resight.json"
 CONFIG = "config.json"
 SAMPLES = "samples.json"
 MODEL = "model.safetensors"
 CHECKPOINT = "checkpoint.pt"
+REFIT_CHECKPOINT = "checkpoint-refit.pt"
+FINAL_CHECKPOINT = "checkpoint-final.pt"
 LOG = "log.jsonl"
 METRICS = "metrics.json"
 EMBEDDINGS = "embeddings.npy"
@@ -44,9 +51,10 @@ HELD_OUT_MODEL = "held-out.safetensors"
 HELD_OUT_EMBEDDINGS = "held-out.npy"
 TENSORBOARD = "tensorboard"
 EMBEDDINGS_BY = {MODEL: EMBEDDINGS, HELD_OUT_MODEL: HELD_OUT_EMBEDDINGS}
-_FURTHER_CHECKPOINTS = "checkpoint-[0-9]*.pt"
+_FOLD_CHECKPOINTS = "checkpoint-[0-9]*.pt"
 _FILES = [
-    *(CONFIG, SAMPLES, MODEL, HELD_OUT_MODEL, CHECKPOINT, _FURTHER_CHECKPOINTS, LOG),
+    *(CONFIG, SAMPLES, MODEL, HELD_OUT_MODEL, LOG),
+    *(CHECKPOINT, _FOLD_CHECKPOINTS, REFIT_CHECKPOINT, FINAL_CHECKPOINT),
     *(f"{TENSORBOARD}/events.out.tfevents.*", *EMBEDDINGS_BY.values(), THUMBNAILS),
     *(TSNE, REPORT, *EXPORTS, METRICS),
 ]
@@ -82,8 +90,8 @@ class Run:
             raise InputError(
                 f"{run.path} is not a run folder, such as `resight train` writes.{hint}"
             )
-        if (found := run._json(MANIFEST)["format"]) > FORMAT:
-            raise InputError(f"{run.path} has the later format {found}: upgrade resight.")
+        if run.format > FORMAT:
+            raise InputError(f"{run.path} has the later format {run.format}: upgrade resight.")
         return run
 
     def __fspath__(self) -> str:
@@ -98,6 +106,10 @@ class Run:
                 f"{self.path} has no {name}. If it was cut short, --resume finishes it."
             )
         return self.path / name
+
+    @property
+    def format(self) -> int:
+        return self._json(MANIFEST)["format"]
 
     @property
     def config(self) -> Config:
@@ -145,28 +157,31 @@ class Run:
 
         name = HELD_OUT_MODEL if held_out and self.is_refitted else MODEL
         model = Model.load(self.file(name), device, backbone)
-        if all(map(self.has, (SAMPLES, EMBEDDINGS, METRICS))):
-            model.calibrate = self.calibrate  # before format 3, none was stored
+        has_rules = model.calibration and model.calibration.rules  # from format 4
+        if not has_rules and all(map(self.has, (SAMPLES, EMBEDDINGS, METRICS))):
+            model.calibration, model.calibrate = None, self._calibrate
         return model
 
-    def calibrate(self) -> Calibration:
-        """On the identities that the scored model did not learn from."""
-        samples, caveat = self.samples, ""
-        rows, spare = samples.rows_in(*SCORED), samples.rows_in(VALIDATION)
-        taught = set(samples.labels[samples.rows_in(TRAIN)])
-        # A whitening head is computed from the validation identities too.
-        if self.config.fit == "descent":
-            rows = np.append(rows, spare[[label not in taught for label in samples.labels[spare]]])
-        rows = rows[samples[rows].is_named]
-        if self.is_refitted:
-            caveat = "they were measured on the model before its refit"
-        if SEEN in self.metrics["caveats"]:
-            caveat = "they were measured on identities that the model was trained on"
-        return Calibration.of(self.held_out_embeddings[rows], samples.labels[rows], caveat)
+    @property
+    def calibration(self) -> Calibration:
+        """The delivered model's."""
+        from resight.models.model import read_calibration
 
-    def checkpoint(self, training: int) -> Path:
-        """Training 0 is that of the run's own split. Further folds and a refit follow."""
-        return self.path / (f"checkpoint-{training}.pt" if training else CHECKPOINT)
+        stored = read_calibration(self.file(MODEL))
+        return stored if stored and stored.rules else self._calibrate()
+
+    def _calibrate(self) -> Calibration:
+        """Of the model that was scored, on the identities that it did not learn from."""
+        samples = self.samples
+        # A whitening head is computed from the validation identities too.
+        rows = held_out_rows(samples, with_validation=self.config.fit == "descent")
+        rehearsal = rehearsal_on_held_out(samples, self.held_out_embeddings, rows)
+        one_sitting = is_one_sitting(samples, self.metrics, self.has(THUMBNAILS))
+        return calibrate([rehearsal], rehearsal, self.metrics["caveats"], one_sitting)
+
+    def checkpoint(self, fold: int) -> Path:
+        """Fold 0 is the run's own split."""
+        return self.path / (f"checkpoint-{fold}.pt" if fold else CHECKPOINT)
 
     def lineage(self) -> list["Run"]:
         """This run, the one that it started from, and so on, as far as they are still there."""
@@ -199,6 +214,7 @@ class Run:
             self.record(event)
 
     def conclude(self) -> None:
+        write_json(self.path / MANIFEST, {"format": FORMAT})  # it may have begun in an earlier one
         Run(self.path / _REPLACED)._clear()
         with suppress(OSError):  # absent, or holding files of the user's
             (self.path / _REPLACED / MANIFEST).unlink()
@@ -261,6 +277,11 @@ def load(
 
 
 def upgraded(settings: dict[str, Any]) -> dict[str, Any]:
-    """Format 1's config.json is known by its keys, since people copy it out of the run."""
+    """An earlier config.json is known by its keys, since people copy it out of the run."""
     is_resolved = {"identity_depth", "validate_every", "weights", "device"} <= settings.keys()
-    return _BEFORE_FORMAT_2 | settings if is_resolved and "fit" not in settings else settings
+    if is_resolved and "fit" not in settings:
+        settings = _BEFORE_FORMAT_2 | settings
+    if is_resolved and "dates" not in settings:  # before format 4
+        lighting = 0 if settings["fit"] == "descent" else None
+        settings = {"dates": False, "lighting": lighting, "refit": False} | settings
+    return settings

@@ -62,12 +62,20 @@ def show_error(error: Exception) -> None:
 def show_run(run: "Run", as_json: bool) -> None:
     if not join_team().leads:  # the folder may be on another machine
         return None
-    from resight.data.profile import FEW_IDENTITIES  # NumPy and Pillow, which --help must not load
+    from resight.report import verdict  # NumPy, which --help must not load
 
     metrics = run.metrics
     if as_json:
         return show_json({"run": str(run.path), "report": str(run.report), **metrics})
     samples, config = run.samples, run.config
+    judged = verdict.verdict(metrics)
+    say(f"\n{judged.text}", style="bold green" if judged.is_good else "bold yellow")
+    if forecast := verdict.forecast(metrics, config, samples.source, str(run.path)):
+        say(forecast.headline, style="bold")
+        show_table(["A search for a known individual", "Share"], forecast.outcomes)
+        say(f"{forecast.basis}\n")
+        for step in forecast.steps:
+            say(f"{step.text}: {step.command}")
     before = "Earlier run" if config.start_from else "Untrained"
     tables = {printable(f"Test scores on {samples.source.name}"): metrics}
     if folds := metrics.get("cross_validation"):
@@ -78,9 +86,7 @@ def show_run(run: "Run", as_json: bool) -> None:
     for finding in metrics["findings"]:
         say(f"Finding: {finding['verdict']} {finding['fix']}", style="yellow")
     if run.is_refitted:
-        console().print("The delivered model was then fitted again, on every identity.")
-    elif samples.identities < FEW_IDENTITIES and not (config.refit or metrics["caveats"]):
-        console().print("To deliver a model that has learnt from every identity, add --refit.")
+        say("These are a measuring model's scores. The delivered one learnt from every identity.")
     return say(f"Run: {run.path}\nReport: {run.report}")
 
 

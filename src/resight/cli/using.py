@@ -1,5 +1,6 @@
 """The commands that put a model to work."""
 
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,7 +13,6 @@ from resight.cli.flags import Json, OwnBackbone, Switch, given
 from resight.cli.output import say, show_json, show_table
 from resight.cli.progress import listening
 from resight.errors import counted, some_of
-from resight.metrics.calibration import FAR
 from resight.options import Embedding
 
 Model = Annotated[Path, Parameter(help="A run folder, or an exported .onnx file.")]
@@ -21,9 +21,17 @@ GalleryFile = Annotated[
     Path | None,
     Parameter(help="A gallery file. The default is the run's own, which starts with its data."),
 ]
-Far = Annotated[float, Parameter(help="The share of strangers that may be accepted.")]
+Far = Annotated[
+    float | None,
+    Parameter(
+        help="The share of strangers that may be matched: 0.01, unless --threshold is given. "
+        "1 always answers."
+    ),
+]
+Least = Annotated[float | None, Parameter(help="The least probability for a match, such as 0.9.")]
 
 _GROUPS_SHOWN = 20
+_PAIR_WORDS = {"match": "Same", "unsure": "Unsure", "unknown": "Different"}
 
 
 def enroll(
@@ -65,17 +73,18 @@ def search(
     *photos: Path,
     gallery: GalleryFile = None,
     k: int = 5,
-    far: Far = FAR,
+    far: Far = None,
+    threshold: Least = None,
     exact: Switch = False,
     backbone: OwnBackbone = None,
     json: Json = False,
     options: Options = None,
 ) -> None:
-    """Say who is in each photo, or "unknown".
+    """Say who is in each photo: a match, unsure, or unknown, with the likeliest individuals.
 
     Args:
-        photos: Photos, folders of them, or a table, which can give boxes.
-        k: How many matches to list.
+        photos: Photos, folders of them, or a table, which can give boxes and encounters.
+        k: How many individuals to list.
         exact: Pass over the gallery's index, if it has one.
     """
     with listening() as listener:
@@ -85,23 +94,31 @@ def search(
             gallery=gallery,
             k=k,
             far=far,
+            threshold=threshold,
             exact=exact,
             backbone=backbone,
             on_event=listener,
             **given(options),
         )
     if json:
-        answers = [vars(a) | {"matches": [m._asdict() for m in a.matches]} for a in found.answers]
+        answers = [answer.summary() for answer in found.answers]
         return show_json(asdict(replace(found, answers=[])) | {"answers": answers})
     for answer in found.answers:
-        say(f"{answer.probe}: {answer.name}", style="bold")
-        for match in answer.matches:
-            mark = "" if match.known else " (too low)"
-            say(f"  {match.score:.3f}{mark}  {match.label}  {match.source or ''}")
+        say(f"{answer.probe}: {answer.name if answer.known else answer.decision}", style="bold")
+        if lines := [
+            f"  {_chance(each.probability):>4}  {each.name}" for each in answer.candidates
+        ]:
+            say("\n".join(lines))
+    tally = Counter(answer.decision for answer in found.answers)
     return say(
-        f"Among {counted(found.identities, 'identity')}, a name needs a score above "
-        f"{found.threshold.score:.3f}, for a false-accept rate of {far:g}."
+        f"Among {counted(found.identities, 'identity')}: {tally['match']:,} matched, "
+        f"{tally['unsure']:,} unsure, and {tally['unknown']:,} unknown."
     )
+
+
+def _chance(probability: float) -> str:
+    """No calibration can show certainty."""
+    return ">99%" if probability > 0.99 else "<1%" if probability < 0.01 else f"{probability:.0%}"
 
 
 def verify(
@@ -110,7 +127,8 @@ def verify(
     second: Path,
     /,
     *,
-    far: Far = FAR,
+    far: Far = None,
+    threshold: Least = None,
     backbone: OwnBackbone = None,
     json: Json = False,
     options: Options = None,
@@ -123,13 +141,20 @@ def verify(
     """
     with listening() as listener:
         found = resight.verify(
-            run, first, second, far=far, backbone=backbone, on_event=listener, **given(options)
+            run,
+            first,
+            second,
+            far=far,
+            threshold=threshold,
+            backbone=backbone,
+            on_event=listener,
+            **given(options),
         )
     if json:
         return show_json(asdict(found))
     return say(
-        f"{'Same' if found.same else 'Different'}: the score is {found.score:.3f}, and the "
-        f"threshold {found.threshold.score:.3f} for a false-accept rate of {far:g}."
+        f"{_PAIR_WORDS[found.decision]}: the probability that they are one individual is "
+        f"{_chance(found.probability)}, and their cosine is {found.score:.3f}."
     )
 
 
@@ -138,6 +163,7 @@ def cluster(
     /,
     *photos: Path,
     out: Path | None = None,
+    gallery: Path | None = None,
     threshold: float | None = None,
     overwrite: Switch = False,
     backbone: OwnBackbone = None,
@@ -149,6 +175,7 @@ def cluster(
     Args:
         photos: Photos, folders of them, or a table, which can give boxes.
         out: A CSV file to write, with each photo's group.
+        gallery: Start from the names in this gallery file, or in the run's own if it is RUN.
         threshold: The mean cosine at which groups join. Higher gives more and purer groups.
         overwrite: Replace that file if it exists.
     """
@@ -157,6 +184,7 @@ def cluster(
             run,
             photos,
             out,
+            gallery=gallery,
             threshold=threshold,
             overwrite=overwrite,
             backbone=backbone,
@@ -165,8 +193,9 @@ def cluster(
         )
     if json:
         return show_json(asdict(found))
-    groups = found.groups[:_GROUPS_SHOWN]
-    show_table(["Group", "Photos", "First"], ([n, len(g), g[0]] for n, g in enumerate(groups, 1)))
+    groups = zip(found.names, found.groups[:_GROUPS_SHOWN], strict=False)
+    rows = (["new" if name is None else name, len(own), own[0]] for name, own in groups)
+    show_table(["Individual", "Photos", "First"], rows)
     for copies in found.duplicates[:_GROUPS_SHOWN]:
         say(f"Copies: {some_of(copies)}")
     return say(
@@ -214,7 +243,8 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
-    far: Far = FAR,
+    far: Far = None,
+    threshold: Least = None,
     device: str | None = None,
     backbone: OwnBackbone = None,
     json: Json = False,
@@ -241,6 +271,7 @@ def serve(
             port=port,
             token=token,
             far=far,
+            threshold=threshold,
             device=device,
             backbone=backbone,
             on_event=listener,

@@ -14,7 +14,8 @@ from torch.nn.functional import affine_grid, grid_sample
 # At warp 1: the most that zoom, turn and shear move the picture's edge, and shift its centre,
 # as shares of half its size.
 _DISTORTION, _SHIFT = 0.2, 0.15
-
+# At lighting 1: the largest logarithm of gamma, and the share of images that turn grey.
+_GAMMA, _GREY_SHARE = 0.7, 0.3
 
 Draw = Callable[..., Tensor]  # from a shape, to that many numbers in [-1, 1) for each image
 
@@ -28,6 +29,7 @@ class Augment:
     color_jitter: float = 0.0
     erasing: float = 0.0
     crop: float = 0.0
+    lighting: float = 0.0
 
     def __call__(self, images: Tensor, rank: int = 0, ranks: int = 1) -> Tensor:
         def draw(*shape: int) -> Tensor:
@@ -42,6 +44,8 @@ class Augment:
             brightness, contrast = (1 + self.color_jitter * draw(1, 1, 1) for _ in range(2))
             shift = images.mean((1, 2, 3), keepdim=True) * brightness * (1 - contrast)
             images = (images * (brightness * contrast)).add_(shift).clamp_(0, 255)
+        if self.lighting:
+            images = self._relit(images, draw)
         if self.erasing:
             patches = self._patches(images, draw)
             images = torch.where(patches, images.mean((2, 3), keepdim=True), images)
@@ -54,6 +58,13 @@ class Augment:
         matrices.diagonal(dim1=1, dim2=2).add_(1)
         grid = affine_grid(matrices, list(images.shape), align_corners=False)
         return grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+    def _relit(self, images: Tensor, draw: Draw) -> Tensor:
+        """As at dusk, or under the infrared lamp of a camera at night."""
+        gamma = (_GAMMA * self.lighting * draw(1, 1, 1)).exp()
+        images = (images / 255).clamp_(min=1e-4).pow_(gamma).mul_(255)
+        is_grey = draw(1, 1, 1).abs() < _GREY_SHARE * self.lighting
+        return torch.where(is_grey, images.mean(1, keepdim=True), images)
 
     def _window(self, images: Tensor, draw: Draw) -> Tensor:
         """Moves whole pixels, which is quick and does not blur. The border is drawn out."""

@@ -35,6 +35,12 @@ def equals(codes: np.ndarray) -> Links:
     return np.arange(len(codes)), first[kind]
 
 
+def joined(labels: np.ndarray, *marks: np.ndarray) -> np.ndarray:
+    """A number that an identity's samples share if they are equal in any of these columns."""
+    pairs = (Codebook().encode(zip(labels, mark, strict=True)) for mark in marks)
+    return components(len(labels), list(map(equals, pairs)))
+
+
 def encounters(codes: np.ndarray, times: np.ndarray, sketches: np.ndarray) -> np.ndarray:
     """Joins an identity's photos that were taken close together, or that look nearly the same."""
     order = np.lexsort((times, codes))

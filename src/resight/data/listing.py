@@ -8,7 +8,8 @@ from unicodedata import normalize
 import numpy as np
 
 from resight.config import Reading
-from resight.data.likeness import components, equals
+from resight.data.dates import day_in_cell
+from resight.data.likeness import equals, joined
 from resight.data.samples import Samples, column, splits_named
 from resight.data.tables import PATH, Table, read_table
 from resight.errors import InputError, some_of
@@ -29,6 +30,9 @@ _COLUMNS = {
     "camera": "cam(era)?( ?id)?",
     "split": "split|subset|set|partition",
     "burst": "(burst|seq(uence)?|encounter|track(let)?)( ?id)?",
+    "video": "(video|clip)( ?(id|name))?",
+    "date": "((capture|photo|event|observation|sighting) ?)?(date|day)|date ?(taken|observed)",
+    "time": "(capture ?)?(date ?)?time( ?(stamp|original))?|(taken|captured|observed)( ?(at|on))?",
     "box": "b?box|bounding box",
     **{edge: f"(b?box )?({pattern})" for edge, pattern in _EDGES.items()},
 }
@@ -57,8 +61,10 @@ def read_listing(path: Path, reading: Reading, emit: Listener, need_labels: bool
     )
     encounters, cameras = None, column(table["camera"]) if "camera" in table else None
     if "burst" in table:
-        alone = (burst or row for row, burst in enumerate(table["burst"]))
-        encounters = Codebook().encode(zip(labels, alone, strict=True))
+        alone = [burst or row for row, burst in enumerate(table["burst"])]
+        # Trackers number afresh in each video. Where nothing is scored, the labels have no say.
+        within = labels if need_labels else table.get("video", [""] * len(labels))
+        encounters = Codebook().encode(zip(within, alone, strict=True))
         cameras = None if cameras is None else _joined_by(encounters, labels, cameras)
     return Samples(
         source=path,
@@ -68,7 +74,16 @@ def read_listing(path: Path, reading: Reading, emit: Listener, need_labels: bool
         splits=splits_named(table["split"]) if "split" in table else None,
         boxes=_boxes(table, path),
         encounters=encounters,
+        days=_days(table),
     )
+
+
+def _days(table: Table) -> np.ndarray | None:
+    """A time may be only that of the day, or a place in a video, and then it tells nothing."""
+    blank = [""] * len(table["row"])
+    cells = zip(table.get("date", blank), table.get("time", blank), strict=True)
+    days = column(day_in_cell(date) or day_in_cell(time) or date for date, time in cells)
+    return days if any(days) else None
 
 
 def _require_filled(table: Table, name: str, path: Path) -> None:
@@ -80,8 +95,7 @@ def _require_filled(table: Table, name: str, path: Path) -> None:
 
 def _joined_by(encounters: np.ndarray, labels: np.ndarray, cameras: np.ndarray) -> np.ndarray:
     """For an individual that one burst caught on two cameras, those two count as one."""
-    views = Codebook().encode(zip(labels, cameras, strict=True))
-    return cameras[equals(components(len(views), [equals(views), equals(encounters)]))[1]]
+    return cameras[equals(joined(labels, cameras, encounters))[1]]
 
 
 def _boxes(table: Table, path: Path) -> np.ndarray | None:

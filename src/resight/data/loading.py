@@ -9,13 +9,13 @@ import numpy as np
 
 from resight.config import Reading
 from resight.data import likeness
+from resight.data.dates import days_of
 from resight.data.decode import decode
 from resight.data.images import Size
 from resight.data.reader import read
 from resight.data.samples import Samples, column
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note, Working, to_all
-from resight.labels import Codebook
 from resight.team import ALONE, Team
 
 _MOST_BYTES_IN_MEMORY = 2**31
@@ -97,20 +97,20 @@ def inputs_again(samples: Samples, size: Size | None, need: str, emit: Listener)
 
 
 def with_copies(samples: Samples, reading: Reading, times: np.ndarray | None = None) -> Samples:
-    """Mark the copies and, where no cameras are given, the bursts."""
+    """Mark the copies, the days and, where no cameras are given, the bursts."""
     if samples.vectors is not None:
         samples = replace(samples, fingerprints=column(likeness.fingerprints(samples.vectors)))
     samples = replace(samples, copies=likeness.copies(samples))
+    if reading.bursts and reading.dates:
+        samples = replace(samples, days=days_of(samples, times))
     if not reading.bursts or samples.cameras is not None:
         return samples
     if samples.sketches is not None and times is not None:
         encounters = likeness.encounters(samples.codes, times, samples.sketches)
         if samples.encounters is not None:  # a table may name only some of its bursts
-            links = [likeness.equals(marks) for marks in (encounters, samples.encounters)]
-            encounters = likeness.components(len(samples), links)
+            encounters = likeness.joined(samples.labels, encounters, samples.encounters)
     elif samples.encounters is None:
-        copies = samples.columns()["copies"]
-        encounters = Codebook().encode(zip(samples.labels, copies, strict=True))
+        encounters = likeness.joined(samples.labels, samples.columns()["copies"])
     else:
         return samples
     return (

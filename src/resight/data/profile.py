@@ -21,6 +21,7 @@ class Profile:
     others: How many samples are in a given test or validation split.
     has_test: The data brings its own test split.
     is_closed: That split holds the training identities, as with digits.
+    day_and_night: Some photos are in colour and some grey, as an infrared camera's are.
     """
 
     size: images.Size | None
@@ -30,6 +31,7 @@ class Profile:
     others: int = 0
     has_test: bool = False
     is_closed: bool = False
+    day_and_night: bool = False
 
     @property
     def is_photos(self) -> bool:
@@ -48,11 +50,11 @@ def profile(samples: Samples) -> Profile:
     counts = len(pool), max(1, pool.identities), len(samples) - len(pool), has_test, is_closed
     if samples.vectors is not None:
         return Profile(None, False, *counts)
-    sizes, strokes = [], []
+    sizes, looks = [], []
     pictures = pool.pictures
     for row in np.random.default_rng(0).permutation(len(pool)):
         try:
-            strokes.append(_is_strokes(images.load(pictures[row], (64, 64))[0]))
+            looks.append(images.load(pictures[row], (64, 64))[0])
             sizes.append(images.upright_size(pictures[row]))
         except images.UNREADABLE as error:  # decoding will name them all
             failure = f"{pool[np.array([row])].sources[0]}: {images.why_unreadable(error)}"
@@ -63,10 +65,14 @@ def profile(samples: Samples) -> Profile:
             f"None of the images in {samples.source} could be read, such as {failure}."
         )
     height, width = np.median(sizes, axis=0)
-    return Profile((int(height), int(width)), bool(np.median(strokes)), *counts)
+    strokes, grey = np.median(list(map(_is_strokes, looks))), np.mean(list(map(_is_grey, looks)))
+    return Profile((int(height), int(width)), bool(strokes), *counts, bool(0.1 < grey < 0.9))
+
+
+def _is_grey(pixels: np.ndarray) -> bool:
+    return bool(np.ptp(pixels, axis=2).mean() < 4)
 
 
 def _is_strokes(pixels: np.ndarray) -> bool:
-    grey = np.ptp(pixels, axis=2).mean() < 4
     ground = np.abs(pixels - np.median(pixels)) < 8
-    return bool(grey and ground.mean() > 0.7)
+    return bool(_is_grey(pixels) and ground.mean() > 0.7)

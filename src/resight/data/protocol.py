@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from resight.data import likeness
-from resight.data.samples import DISTRACTOR, GALLERY, QUERY, SCORED, Samples, column
+from resight.data.samples import DISTRACTOR, GALLERY, QUERY, SCORED, VALIDATION, Samples, column
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note
 from resight.metrics import Scores, evaluate
@@ -15,12 +15,14 @@ from resight.metrics.inputs import Protocol
 #: With fewer identities than this there is no non-match, and any model scores 100%.
 FEWEST = 2
 # With fewer than this, scores come out high and vary widely with the split.
-_ENOUGH_IDENTITIES = 20
+ENOUGH_IDENTITIES = 20
 
 SEEN = "seen identities"
+PERHAPS_SEEN = "perhaps seen identities"
 COPIES = "matches that are copies"
 THINNED = "samples left out"
 SAME_BURST = "matches from one burst"
+SAME_DAY = "matches from one day"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,13 @@ class Trial:
     def of(cls, samples: Samples, *splits: str) -> "Trial":
         rows = samples.rows_in(*splits) if splits else np.arange(len(samples))
         return cls(samples[rows], rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def has_matches(self) -> bool:
+        return bool(Protocol.of(**self.arguments()).match_counts().any())
 
     def sides(self) -> tuple[np.ndarray, np.ndarray | None]:
         """The queries among this trial's samples, and the gallery if there is a separate one."""
@@ -73,7 +82,7 @@ class Trial:
         """Warn of too few identities, of queries that a copy would answer, and of removed ones."""
         protocol = Protocol.of(**self.arguments())
         identities = len(np.unique(protocol.query_ids[protocol.match_counts() > 0]))
-        if identities < _ENOUGH_IDENTITIES:
+        if identities < ENOUGH_IDENTITIES:
             emit(Note(f"Scores on only {identities} identities are flattering and noisy.", True))
         photos = column(zip(self.samples.labels, self.samples.columns()["copies"], strict=True))
         by_photo = replace(self, samples=replace(self.samples, labels=photos))
@@ -105,8 +114,34 @@ def matchable(samples: Samples) -> np.ndarray:
     return np.bincount(protocol.query_ids, protocol.match_counts()) > 0
 
 
-def settle_bursts(samples: Samples, needed: int, emit: Listener) -> tuple[Samples, list[str]]:
-    """Keep the burst rule if `needed` identities pass it. If not, the scores get a caveat."""
+def settle_encounters(samples: Samples, needed: int, emit: Listener) -> tuple[Samples, list[str]]:
+    """An encounter is a day if `needed` identities then have a match, or else a burst. A rule that
+    has to be lifted gives the scores a caveat.
+    """
+    if samples.days is None:
+        return _settle_bursts(samples, needed, emit)
+    marks = [column(day or row for row, day in enumerate(samples.days))]
+    marks += [] if samples.encounters is None else [samples.encounters]
+    by_day = replace(samples, encounters=likeness.joined(samples.labels, *marks))
+    given = (Trial.of(by_day, *splits) for splits in (SCORED, (VALIDATION,)))
+    if matchable(by_day).sum() >= needed and all(part.has_matches for part in given if len(part)):
+        days, undated = len(set(samples.days) - {""}), int(np.sum(samples.days == ""))
+        rest = f", and {counted(undated, 'sample')} with no date" * bool(undated)
+        emit(Note(f"Photos of one day will not match each other: {counted(days, 'day')}{rest}."))
+        return by_day, []
+    samples, caveats = _settle_bursts(replace(samples, days=None), needed, emit)
+    if not caveats:
+        emit(
+            Note(
+                "Nearly every identity was photographed on just one day, so matches within a day "
+                "have to count, and the scores flatter the model. Add photos from other days.",
+                warning=True,
+            )
+        )
+    return samples, caveats or [SAME_DAY]
+
+
+def _settle_bursts(samples: Samples, needed: int, emit: Listener) -> tuple[Samples, list[str]]:
     if samples.encounters is None or samples.cameras is not None:
         return samples, []
     if matchable(samples).sum() >= needed:
@@ -125,7 +160,7 @@ def settle_bursts(samples: Samples, needed: int, emit: Listener) -> tuple[Sample
 
 def settled(samples: Samples, emit: Listener) -> tuple[Samples, list[str]]:
     """Data that is to be scored whole, checked, and with its caveats."""
-    samples, caveats = settle_bursts(samples, FEWEST, emit)
+    samples, caveats = settle_encounters(samples, FEWEST, emit)
     trial = Trial.of(samples)
     trial.check("data")
     return samples, caveats + trial.caveats(emit)

@@ -19,6 +19,7 @@ from resight.data.vectors import read_vectors
 from resight.data.walk import is_image, is_litter
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note
+from resight.labels import Codebook
 
 #: A path, or a Dataset of (input, label).
 Data = str | os.PathLike[str] | Any
@@ -41,6 +42,8 @@ def read(data: Data, reading: Reading, emit: Listener, need_labels: bool = True)
         samples = replace(samples, cameras=None)
     if not reading.bursts:
         samples = replace(samples, encounters=None)
+    if not (reading.bursts and reading.dates):
+        samples = replace(samples, days=None)
     if need_labels:
         emit(Note(f"Found {samples.describe()}: {some_of(samples.names, 3)}."))
     return samples
@@ -65,6 +68,11 @@ def read_all(
         paths=column(source for part in parts for source in part.sources),
         labels=column(label for part in parts for label in part.labels),
         contents=column(picture for part in parts for picture in part.pictures),
+        encounters=Codebook().encode(
+            (number, encounter)
+            for number, part in enumerate(parts)
+            for encounter in (range(len(part)) if part.encounters is None else part.encounters)
+        ),
     )
     return without_listed(joined, Path(reading.exclude), emit) if reading.exclude else joined
 

@@ -68,7 +68,8 @@ class Samples:
     vectors: np.ndarray | None = None
     boxes: np.ndarray | None = None  # left, top, right and bottom, or None for a whole image
     contents: np.ndarray | None = None  # the pictures themselves, where they are not files
-    encounters: np.ndarray | None = None  # equal for photos of one burst
+    encounters: np.ndarray | None = None  # equal for an identity's photos of one burst or day
+    days: np.ndarray | None = None  # such as "2025-04-17", or "" where it is not known
     fingerprints: np.ndarray | None = None  # a hash of the model's input
     sketches: np.ndarray | None = None  # tiny flattened pictures
     copies: np.ndarray | None = None  # equal for copies of one photo, even if saved again
@@ -100,7 +101,20 @@ class Samples:
     @property
     def views(self) -> np.ndarray | None:
         """What the camera rule goes by: a match within one view does not count."""
-        return self.encounters if self.cameras is None else self.cameras
+        if self.cameras is None:
+            return self.encounters
+        if self.days is None or self.encounters is None:
+            return self.cameras
+        return np.stack([self.cameras, self.encounters], axis=1)
+
+    @property
+    def occasions(self) -> np.ndarray:
+        """A number for each identity's encounter, or else its camera, or else its photo."""
+        by_camera = self.cameras is not None and self.days is None
+        marks = self.cameras if by_camera else self.encounters
+        marks = self.copies if marks is None else marks
+        rows = range(len(self)) if marks is None else marks
+        return Codebook().encode(zip(self.labels, rows, strict=True))
 
     @property
     def is_named(self) -> np.ndarray:

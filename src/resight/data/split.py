@@ -12,6 +12,7 @@ from resight.errors import InputError
 from resight.labels import Groups
 
 _A_FEW = 8
+_HELD_BACK_SHARE, _MOST_HELD_BACK = 0.2, 2000
 
 
 def split(samples: Samples, config: Config) -> Samples:
@@ -51,9 +52,32 @@ def other_folds(samples: Samples, config: Config) -> list[Samples]:
     return folds
 
 
-def all_for_training(samples: Samples) -> Samples:
+def all_for_training(samples: Samples, reserved: np.ndarray) -> Samples:
+    """Every named sample but the `reserved` rows."""
     usable = samples.is_named & (samples.splits != UNUSED)
+    usable[reserved] = False
     return replace(samples, splits=np.where(usable, TRAIN, UNUSED).astype(object))
+
+
+def later_sightings(samples: Samples, seed: int) -> np.ndarray:
+    """The rows of some whole encounters, to stand for the photos that will be searched for.
+
+    Every identity keeps most of its encounters, and at least one.
+    """
+    rows = np.flatnonzero(samples.is_named & (samples.splits != UNUSED))
+    if not len(rows):
+        return rows
+    codes, encounters = samples[rows].codes, Groups.of(samples[rows].occasions)
+    owners = codes[encounters.order[encounters.bounds[:-1]]]
+    spare = (np.bincount(owners) + 3) // 5  # a fifth, and one of two
+    room, held = min(_HELD_BACK_SHARE * len(rows), _MOST_HELD_BACK), [rows[:0]]
+    for encounter in np.random.default_rng(seed).permutation(len(owners)):
+        own = encounters.rows(encounter)
+        if spare[owners[encounter]] and (len(own) <= room or len(held) == 1):
+            spare[owners[encounter]] -= 1
+            room -= len(own)
+            held.append(rows[own])
+    return np.sort(np.concatenate(held))
 
 
 def deal(pool: Samples, most: int, seed: int) -> list[np.ndarray]:
@@ -94,7 +118,7 @@ def _by_identity(pool: Samples, shares: dict[str, float], rng: np.random.Generat
     if len(usable) < needed or usable.sum() < needed - FEWEST:
         if len(usable) >= needed:
             Trial.of(pool).check("data")
-        across = "" if pool.views is None else " from different cameras or bursts"
+        across = "" if pool.views is None else " from different cameras, days or bursts"
         raise InputError(
             f"Scoring on unseen identities needs at least {needed} identities, "
             f"{needed - FEWEST} of them with two or more samples{across}. "

@@ -6,6 +6,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from resight.data.dates import day_in_cell
 from resight.data.samples import GALLERY, QUERY, Samples, column, splits_named
 from resight.errors import InputError, some_of
 from resight.events import Listener, Note
@@ -20,6 +21,7 @@ _COLUMNS = {
     "splits": "splits?",
     "paths": "paths?",
     "encounters": "encounters?",
+    "days": "days?|dates?",
     "num_query": "num_query",
 }
 _SIDES = {"": "", QUERY: "(query|q)_?", GALLERY: "(gallery|g)_?"}
@@ -102,6 +104,8 @@ def _table(found: Arrays, side: str, path: Path, need_labels: bool) -> Arrays:
     table = {name: _column(values, name, len(rows), path) for name, values in found.items()}
     if "splits" in table:
         table["splits"] = splits_named(table["splits"])
+    if "days" in table:
+        table["days"] = column(day_in_cell(str(day)) or str(day) for day in table["days"])
     if "paths" not in table:
         table["paths"] = column(f"{side or 'row'} {row}" for row in rows)
     return {"vectors": vectors, "labels": column([""] * len(rows)), **table}

@@ -20,7 +20,7 @@ def insert(
 ) -> list[int]:
     """Within a transaction. Returns each row's id, new or old."""
     sql, state = database.sql, database.state()
-    old_ids, old_rows, old_names = _stored_under(sql, set(names), rows.shape[1])
+    old_ids, old_rows, old_names = stored_under(sql, set(names), rows.shape[1])
     everything, known = np.vstack([old_rows, rows]) if len(old_ids) else rows, len(old_ids)
     firsts = _originals(everything, Codebook().encode(old_names + names))[known:]
     is_new = firsts == known + np.arange(len(rows))
@@ -35,7 +35,7 @@ def insert(
     return ids
 
 
-def _stored_under(
+def stored_under(
     sql: sqlite3.Connection, names: set[Name], dim: int
 ) -> tuple[np.ndarray, np.ndarray, list[Name]]:
     query = "SELECT id, vector, name FROM items JOIN vectors USING (id) WHERE name = ?"

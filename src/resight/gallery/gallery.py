@@ -4,26 +4,24 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
-
-import numpy as np
 
 from resight.errors import InputError, require_count
 from resight.gallery import index
 from resight.gallery.adding import insert
+from resight.gallery.answers import Answer, Match
 from resight.gallery.database import Database, State
 from resight.gallery.entries import Name, checked_names, checked_vectors, one_for_each, storable
+from resight.gallery.identifier import Identifier, pooled
 from resight.gallery.searcher import Searcher
+from resight.matching.calibration import Calibration
+from resight.matching.decision import Strictness
 from resight.metrics.calibration import FAR, Threshold
 from resight.metrics.inputs import Vectors
 from resight.models.embedder import Embedder
-
-UNKNOWN = "unknown"
 
 
 class Item(NamedTuple):
@@ -32,38 +30,10 @@ class Item(NamedTuple):
     source: str | None
 
 
-class Match(NamedTuple):
-    """name: The item's, or "unknown" if its score is too low to tell it from a stranger's.
-    label: The item's name in either case.
-    """
-
-    name: Name
-    score: float
-    known: bool
-    label: Name
-    id: int
-    source: str | None
-
-
-@dataclass(frozen=True)
-class Answer:
-    """name: Of the best match, or "unknown"."""
-
-    probe: str
-    name: Name
-    known: bool
-    matches: list[Match]
-
-
-def answer(probe: str, matches: list[Match]) -> Answer:
-    known = bool(matches) and matches[0].known
-    return Answer(probe, matches[0].name if known else UNKNOWN, known, matches)
-
-
 class Gallery:
     """It is created if it is not there. With no path, it lies in memory.
 
-    It records a `model`, and from then on refuses any other. With one, it can answer "unknown".
+    It records a `model`, and from then on refuses any other. With one, it can `identify`.
 
     >>> gallery = Gallery(None)
     >>> gallery.add([[1, 0], [0, 1]], ["Ada", "Bob"])
@@ -84,6 +54,7 @@ class Gallery:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         self.model, self._database = model, Database(self.path)
         self._sql, self._searcher = self._database.sql, Searcher(self._database)
+        self._identifier = Identifier(self._database, self._searcher)
         self._fingerprint = model and model.fingerprint
         if model and self._state().model is None and self.is_new:
             with self.transaction():
@@ -99,7 +70,7 @@ class Gallery:
 
     def close(self) -> None:
         self._sql.close()
-        self._searcher.forget()
+        self._identifier.forget()
 
     def __len__(self) -> int:
         return self._state().items
@@ -124,7 +95,7 @@ class Gallery:
                     self._database.update(changes=self._state().changes + 1)
                     yield
             except BaseException:
-                self._searcher.forget()  # it may have seen what is now undone
+                self._identifier.forget()  # it may have seen what is now undone
                 raise
             if self._state().removals != before.removals:
                 self.wipe()
@@ -193,41 +164,52 @@ class Gallery:
         return row and row[0]
 
     def threshold(self, far: float = FAR) -> Threshold:
-        """What a search must beat, at the gallery's present size."""
-        if not self.model:
-            raise InputError("A threshold comes from the model: open the gallery with model=.")
+        """The cosine that this share of strangers' best items pass, at the present size."""
         state = self._state()
-        return self.model.threshold(far, state.identities, state.items)
+        return self._calibration().threshold(far, state.identities, state.items)
 
     def search(
         self, vectors: Vectors, k: int = 5, *, far: float | None = None, exact: bool = False
     ) -> list[list[Match]]:
-        """For each probe, its k best items.
-
-        Args:
-            far: The share of strangers that may be given a name. The default is 0.01.
-            exact: Pass over any index.
-        """
+        """For each probe, its k best items. With a model they are the `matches` of `identify`."""
+        if self.model or far is not None:
+            return [answer.matches for answer in self.identify(vectors, k, far=far, exact=exact)]
         require_count(k=k)
         with self._database.transaction():
             state = self._database.state()
-            probes, k = checked_vectors(vectors, state.dim), min(k, state.items)
-            least = -np.inf
-            if self.model or far is not None:
-                least = self.threshold(FAR if far is None else far).score
-            if not k:
-                return [[] for _ in probes]
-            ids, scores = (a.ravel().tolist() for a in self._searcher.best(state, probes, k, exact))
-            labels, sources = self._searcher.details(ids)
-        # An item that was itself filed as "unknown" names nobody either.
-        known = [s > least and name != UNKNOWN for s, name in zip(scores, labels, strict=True)]
-        names = [
-            label if is_known else UNKNOWN for label, is_known in zip(labels, known, strict=True)
-        ]
-        fields = zip(names, scores, known, labels, ids, sources, strict=True)
-        # Calling Match for each would take as long as the search of a small gallery does.
-        matches = [*map(tuple.__new__, repeat(Match), fields)]
-        return [matches[start : start + k] for start in range(0, len(matches), k)]
+            return self._searcher.matches(state, checked_vectors(vectors, state.dim), k, exact)
+
+    def identify(
+        self,
+        vectors: Vectors,
+        k: int = 5,
+        *,
+        far: float | None = None,
+        threshold: float | None = None,
+        encounters: Iterable[Hashable] | None = None,
+        sources: Iterable[Any] | None = None,
+        exact: bool = False,
+    ) -> list[Answer]:
+        """For each probe: match, unsure or unknown, with its k likeliest individuals and items.
+
+        Args:
+            far: The share of strangers that may be matched. Without `threshold` it is 0.01.
+            threshold: The least probability for a match.
+            encounters: Probes that are equal in this show one individual, and get one answer.
+            sources: What to call each probe in its answer.
+            exact: Pass over any index.
+        """
+        require_count(k=k)
+        asked, calibration = Strictness(far, threshold), self._calibration()
+        with self._database.transaction():
+            state = self._database.state()
+            probes = checked_vectors(vectors, state.dim)
+            means, own = pooled(probes, encounters)
+            decisions = self._identifier.decisions(state, calibration, means, k, asked, exact)
+            matches = self._searcher.matches(state, probes, k, exact)
+        sources = one_for_each("sources", range(len(own)) if sources is None else sources, len(own))
+        each = zip(sources, own, matches, strict=True)
+        return [Answer.of(str(source), *decisions[n], found) for source, n, found in each]
 
     def build_index(self) -> float:
         """Make searches approximate and fast, until an item is removed. Later additions are
@@ -251,6 +233,11 @@ class Gallery:
         with self._database.transaction(writes=True):
             self._database.drop_stale_indexes()
         return recall
+
+    def _calibration(self) -> Calibration:
+        if not self.model:
+            raise InputError("A decision comes from the model: open the gallery with model=.")
+        return self.model.calibrated
 
     def _state(self) -> State:
         with self._database.transaction():

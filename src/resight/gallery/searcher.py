@@ -1,14 +1,17 @@
 """Finding a probe's best items, in what one connection has loaded."""
 
 import json
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from resight.gallery import index
+from resight.gallery.answers import Match
 from resight.gallery.database import Database, State
 from resight.gallery.vectors import Loaded, as_arrays
+from resight.matching.decision import UNKNOWN
 from resight.metrics.nearest import nearest
 
 _VALUES_AT_ONCE = 2**22
@@ -28,6 +31,19 @@ class Searcher:
         self._index: Any = None
         self._names: dict[int, Any] = {}
         self._sources: dict[int, str | None] = {}
+
+    def matches(self, state: State, probes: np.ndarray, k: int, exact: bool) -> list[list[Match]]:
+        """Each item is taken at its word, unless it was itself filed as "unknown"."""
+        if not (k := min(k, state.items)):
+            return [[] for _ in probes]
+        ids, scores = (each.ravel().tolist() for each in self.best(state, probes, k, exact))
+        names, sources = self.details(ids)
+        fields = zip(
+            names, scores, [name != UNKNOWN for name in names], names, ids, sources, strict=True
+        )
+        # Calling Match for each would take as long as the search of a small gallery does.
+        matches = [*map(tuple.__new__, repeat(Match), fields)]
+        return [matches[start : start + k] for start in range(0, len(matches), k)]
 
     def best(
         self, state: State, probes: np.ndarray, k: int, exact: bool

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from itertools import pairwise
 from math import expm1, log1p
+from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 
@@ -27,7 +29,7 @@ class Threshold:
     """score: Accept a cosine above this.
     far: The share of strangers that it is meant to accept.
     lowest_far: The least that the held-out identities can vouch for, at this size of gallery.
-    supported: Whether that is low enough. If not, more strangers than `far` may be accepted.
+    supported: Whether that is low enough. If not, the score is an estimate.
     """
 
     score: float
@@ -36,16 +38,9 @@ class Threshold:
     supported: bool
 
 
-@dataclass(frozen=True)
-class Verified:
-    same: bool
-    score: float
-    threshold: Threshold
-
-    @classmethod
-    def of(cls, first: np.ndarray, second: np.ndarray, threshold: Threshold) -> "Verified":
-        score = float(first @ second)
-        return cls(score > threshold.score, score, threshold)
+def require_rate(far: float) -> None:
+    if not 0 < far <= 1:
+        raise InputError(f"A false-accept rate lies between 0 and 1, such as 0.01, not {far}.")
 
 
 @dataclass(frozen=True)
@@ -65,7 +60,7 @@ class Calibration:
     caveat: str = ""
 
     @classmethod
-    def of(cls, embeddings: Vectors, labels: Labels, caveat: str = "") -> "Calibration":
+    def of(cls, embeddings: Vectors, labels: Labels, caveat: str = "") -> Self:
         """From identities that the model was not trained on."""
         units, codes = unit_rows(as_rows(embeddings, "embeddings")), Codebook().encode(labels)
         require_same_length("labels", len(codes), "embeddings", len(units))
@@ -86,8 +81,9 @@ class Calibration:
 
     def threshold(self, far: float = FAR, identities: int = 1, items: int = 1) -> Threshold:
         """For a gallery of so many items of so many identities. The default is for one pair."""
-        if not 0 < far < 1:
-            raise InputError(f"A false-accept rate lies between 0 and 1, such as 0.01, not {far}.")
+        require_rate(far)
+        if far == 1:
+            return Threshold(-1.0, far, far, True)
         each = max(1, items / max(1, identities))
         # A photo beyond those that were measured adds less risk than a new identity would.
         size = max(1, identities) * max(1, each / self.photos[-1]) ** 0.5
@@ -98,8 +94,16 @@ class Calibration:
         least = _ENOUGH_ERRORS * self.identities[column] / (self.trials * self.identities[-1])
         by_photos = [_score_at(rate, own[column], least) for own in self.scores]
         score = float(np.interp(np.log(each), np.log(self.photos), by_photos))
+        score = 1 - (1 - score) * self._caution(self.scores[0][column], rate)
         lowest = 1 - (1 - min(least, 1)) ** times
         return Threshold(score, far, lowest, far >= lowest)
+
+    def _caution(self, scores: list[float], rate: float) -> float:
+        """Shrinks the gap to a cosine of 1 by the standard error that so few identities leave."""
+        middle, high = 1 - np.interp(np.log([0.5, 0.16]), np.log(_RATES), scores)
+        deviation = np.log(max(middle, 1e-6) / max(high, 1e-6))
+        reach = max(0.0, -NormalDist().inv_cdf(min(max(rate, 1e-15), 0.5)))
+        return float(np.exp(-deviation * reach / np.sqrt(2 * (self.identities[-1] + 1))))
 
 
 def _score_at(rate: float, scores: list[float], least: float) -> float:

@@ -54,7 +54,10 @@ def as_sides(query: Vectors, gallery: Vectors | None) -> tuple[np.ndarray, np.nd
 
 @dataclass(frozen=True)
 class Protocol:
-    """Which gallery items match each query, and which it must ignore."""
+    """Which gallery items match each query, and which it must ignore.
+
+    Cameras may be given as an array [rows, 2] of camera and encounter. A match differs in both.
+    """
 
     query_ids: np.ndarray
     gallery_ids: np.ndarray
@@ -64,6 +67,7 @@ class Protocol:
     camera_names: list[Any]
     leave_one_out: bool
     members: Groups
+    encounters: tuple[np.ndarray, np.ndarray] | None = None  # the queries', and the gallery's
 
     @classmethod
     def of(
@@ -79,7 +83,12 @@ class Protocol:
         ids, cameras = Codebook(), Codebook()
         q_ids = ids.encode(query_ids, "query_ids")
         g_ids = q_ids if gallery_ids is None else ids.encode(gallery_ids, "gallery_ids")
-        q_cameras = g_cameras = None
+        q_cameras = g_cameras = encounters = None
+        if isinstance(query_cameras, np.ndarray) and query_cameras.shape[1:] == (2,):
+            sides, book = (query_cameras, query_cameras if alone else gallery_cameras), Codebook()
+            q_views, g_views = map(np.asarray, sides)
+            encounters = book.encode(q_views[:, 1]), book.encode(g_views[:, 1])
+            query_cameras, gallery_cameras = q_views[:, 0], g_views[:, 0]
         if query_cameras is not None:
             q_cameras = g_cameras = cameras.encode(query_cameras, "query_cameras")
             require_same_length("query_cameras", len(q_cameras), "query_ids", len(q_ids))
@@ -87,7 +96,9 @@ class Protocol:
             g_cameras = cameras.encode(gallery_cameras, "gallery_cameras")
             require_same_length("gallery_cameras", len(g_cameras), "gallery_ids", len(g_ids))
         members = Groups.of(g_ids, len(ids.names))
-        return cls(q_ids, g_ids, ids.names, q_cameras, g_cameras, cameras.names, alone, members)
+        return cls(
+            q_ids, g_ids, ids.names, q_cameras, g_cameras, cameras.names, alone, members, encounters
+        )
 
     def relatives(self, query: int) -> tuple[np.ndarray, np.ndarray]:
         """The gallery items of a query's identity, and those of them that count as matches."""
@@ -106,17 +117,31 @@ class Protocol:
         return rows, items, self._may_match(rows + queries.start, items)
 
     def _may_match(self, queries: int | np.ndarray, items: np.ndarray) -> np.ndarray:
-        if self.query_cameras is not None and self.gallery_cameras is not None:
-            return self.gallery_cameras[items] != self.query_cameras[queries]
-        return items != (queries if self.leave_one_out else -1)
+        if self.query_cameras is None or self.gallery_cameras is None:
+            return items != (queries if self.leave_one_out else -1)
+        differs = self.gallery_cameras[items] != self.query_cameras[queries]
+        if self.encounters:
+            differs &= self.encounters[1][items] != self.encounters[0][queries]
+        return differs
 
     def match_counts(self) -> np.ndarray:
         own = self.members.sizes[self.query_ids]
         if self.query_cameras is None or self.gallery_cameras is None:
             return own - self.leave_one_out
-        views = np.sort(self.gallery_ids * len(self.camera_names) + self.gallery_cameras)
-        view = self.query_ids * len(self.camera_names) + self.query_cameras
-        return own - (views.searchsorted(view, "right") - views.searchsorted(view))
+        cameras = self.query_cameras, self.gallery_cameras
+        counts = own - self._sharing(cameras)
+        if self.encounters:
+            counts -= self._sharing(self.encounters) - self._sharing(cameras, self.encounters)
+        return counts
+
+    def _sharing(self, *columns: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """For each query, how many items have its identity and its code in all these columns."""
+        asked, held = self.query_ids, self.gallery_ids
+        for of_queries, of_items in columns:
+            kinds = max(of_queries.max(), of_items.max()) + 1
+            asked, held = asked * kinds + of_queries, held * kinds + of_items
+        held = np.sort(held)
+        return held.searchsorted(asked, "right") - held.searchsorted(asked)
 
     def require_matches(self) -> None:
         if self.match_counts().any():

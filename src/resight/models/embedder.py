@@ -12,7 +12,8 @@ from PIL import Image
 from resight.data.decode import decode
 from resight.data.images import Picture, Size
 from resight.errors import InputError, some_of
-from resight.metrics.calibration import FAR, Calibration, Threshold
+from resight.matching.calibration import Calibration
+from resight.metrics.calibration import FAR, Threshold
 from resight.metrics.inputs import as_rows
 
 
@@ -45,7 +46,9 @@ class Embedder(ABC):
         return self.calibration
 
     def threshold(self, far: float = FAR, identities: int = 1, items: int = 1) -> Threshold:
-        """For one pair, or for a search among so many items of so many identities."""
+        """The cosine that a stranger passes at this rate: with one photo, or with the best of so
+        many items of so many identities.
+        """
         return self.calibrated.threshold(far, identities, items)
 
     def embed(self, items: Picture | Iterable[Picture], flip: bool = False) -> np.ndarray:

@@ -8,11 +8,11 @@ import numpy as np
 
 from resight.errors import InputError, require_extra
 from resight.files import intact
-from resight.metrics.calibration import Calibration
+from resight.matching.calibration import Calibration
 from resight.metrics.geometry import unit_rows
 from resight.models.embedder import Embedder
 
-FORMAT = 1
+FORMAT = 2
 METADATA = "resight"
 
 
@@ -30,7 +30,7 @@ class Exported(Embedder):
             self._session.get_modelmeta().custom_metadata_map.get(METADATA, "{}")
         )
         if saved := self.metadata.get("calibration"):
-            self.calibration = Calibration(**saved)
+            self.calibration = Calibration.from_json(saved)
 
     @classmethod
     def load(cls, path: Path) -> "Exported":

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save
 from resight.errors import InputError
 from resight.files import intact, replacing
 from resight.losses.numerics import unit
-from resight.metrics.calibration import Calibration
+from resight.matching.calibration import Calibration
 from resight.models.architecture import Architecture
 from resight.models.backbones import OwnBackbone
 from resight.models.embedder import Embedder
@@ -61,22 +61,27 @@ class Model(Embedder):
 
     @classmethod
     def load(cls, path: Path, device: str | None = None, own: OwnBackbone | None = None) -> "Model":
-        with intact(path), safe_open(path, "pt") as file:
-            tensors, saved = load_file(path), file.metadata().get("calibration")
-            calibration = Calibration(**json.loads(saved)) if saved else None
+        with intact(path):
+            tensors = load_file(path)
         with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's seed
             network = Network(read_architecture(path), own=own)
         try:
             network.load_state_dict(tensors)
         except RuntimeError as error:
             raise InputError(f"The weights in {path} do not fit this backbone.") from error
-        return cls(network.to(pick_device(device)).eval(), calibration)
+        return cls(network.to(pick_device(device)).eval(), read_calibration(path))
 
 
 def read_architecture(path: Path) -> Architecture:
     with intact(path), safe_open(path, "pt") as file:
         fields = json.loads(file.metadata()["architecture"])
         return Architecture(**fields | {"shape": tuple(fields["shape"])})
+
+
+def read_calibration(path: Path) -> Calibration | None:
+    with intact(path), safe_open(path, "pt") as file:
+        saved = file.metadata().get("calibration")
+        return Calibration.from_json(json.loads(saved)) if saved else None
 
 
 def pick_device(name: str | None) -> torch.device:

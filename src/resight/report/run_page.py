@@ -2,34 +2,28 @@
 
 import shlex
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from resight import runs
 from resight.config import Config
 from resight.data.protocol import SEEN, Trial
 from resight.data.samples import SCORED
 from resight.data.thumbnails import Thumbnails
-from resight.errors import counted
 from resight.files import replacing
-from resight.metrics import Calibration, verification
+from resight.metrics import verification
 from resight.models.backbones import IN_PYTHON
-from resight.report import curves, figures
+from resight.report import curves, figures, verdict
 from resight.report.html import write_page
 from resight.report.strips import extreme_queries
 from resight.runs import Run
 
 
-class Verdict(NamedTuple):
-    text: str
-    is_good: bool
-
-
-def write_report(run: Run, calibration: Calibration | None = None) -> None:
+def write_report(run: Run) -> None:
     metrics, log, samples, config = run.metrics, run.log, run.samples, run.config
     test = Trial.of(samples, *SCORED)
     embeddings = run.held_out_embeddings[test.rows]
     pairs = verification(**test.arguments(embeddings))
-    threshold = (calibration or run.calibrate()).threshold().score
+    threshold = run.calibration.threshold().score
     same, different = (
         rate[(pairs.roc.thresholds > threshold).sum()] for rate in (pairs.roc.tar, pairs.roc.far)
     )
@@ -52,7 +46,8 @@ def write_report(run: Run, calibration: Calibration | None = None) -> None:
         run.report,
         "run",
         name=samples.source.name,
-        verdict=verdict(metrics),
+        verdict=verdict.verdict(metrics),
+        forecast=verdict.forecast(metrics, config, samples.source, "RUN"),
         metrics=metrics,
         seen=SEEN in metrics["caveats"],
         notes=[record for record in log if record["event"] == "note"],
@@ -62,22 +57,6 @@ def write_report(run: Run, calibration: Calibration | None = None) -> None:
         command=command(samples.source, config),
         from_python=IN_PYTHON in (config.loss, config.backbone) or not samples.source.is_absolute(),
     )
-
-
-def verdict(metrics: dict[str, Any]) -> Verdict:
-    lead, findings = metrics.get("cross_validation", metrics), len(metrics.get("findings", []))
-    after, before = lead["test"], lead["untrained"]
-    if after["map"] <= before["map"]:
-        return Verdict("Training did not help.", False)
-    if after["intervals"]["map"][0] <= before["intervals"]["map"][1]:
-        return Verdict("Training may have helped, but the two models' intervals overlap.", False)
-    if findings:
-        return Verdict(
-            f"Training helped, but with {counted(findings, 'finding')} to act on.", False
-        )
-    if metrics["caveats"]:
-        return Verdict("Training helped, but these scores may flatter the model.", False)
-    return Verdict("Training worked.", True)
 
 
 def command(data: Path, config: Config) -> str:

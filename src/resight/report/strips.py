@@ -6,6 +6,7 @@ import numpy as np
 
 from resight.data.protocol import Trial
 from resight.data.thumbnails import Thumbnails
+from resight.metrics.inputs import Protocol
 
 _STRIPS, _NEIGHBOURS = 4, 8
 
@@ -35,12 +36,12 @@ def _answers(
     query: int, test: Trial, embeddings: np.ndarray, thumbnails: Thumbnails
 ) -> list[Picture]:
     """The query and its nearest gallery items, less those that the scores ignore."""
-    (queries, gallery), labels, views = test.sides(), test.samples.labels, test.samples.views
+    (queries, gallery), labels = test.sides(), test.samples.labels
     gallery = queries if gallery is None else gallery
     ranked = gallery[np.argsort(-(embeddings @ embeddings[query])[gallery])]
-    same_view = ranked == query if views is None else views[ranked] == views[query]
+    own, matches = Protocol.of(labels, query_cameras=test.samples.views).relatives(query)
     pictures = [Picture(thumbnails[test.rows[query]], f"Query: {labels[query]}")]
-    for row in ranked[~(same_view & (labels[ranked] == labels[query]))][:_NEIGHBOURS]:
+    for row in ranked[~np.isin(ranked, np.setdiff1d(own, matches))][:_NEIGHBOURS]:
         mark, style = ("✓", "right") if labels[row] == labels[query] else ("✗", "wrong")
         style += " apart" * (len(pictures) == 1)
         pictures.append(Picture(thumbnails[test.rows[row]], f"{mark} {labels[row]}", style))

@@ -5,9 +5,8 @@ from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.resources import files as package_files
-from typing import Annotated
+from typing import Annotated, Literal
 
-import numpy as np
 from fastapi import FastAPI, Form, HTTPException, Query, Request, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
@@ -15,25 +14,29 @@ from pydantic import BaseModel
 
 from resight.data.thumbnails import jpeg
 from resight.errors import InputError
-from resight.gallery import Gallery, Match
+from resight.gallery import Answer, Gallery
 from resight.gallery.database import Unavailable
 from resight.gallery.entries import Name
-from resight.gallery.gallery import answer
-from resight.metrics.calibration import Threshold, Verified
+from resight.matching.decision import Strictness, Verified
+from resight.metrics.calibration import Threshold
 from resight.models.embedder import Embedder
 from resight.serving.batcher import Batcher
 from resight.serving.guard import MOST_BYTES, Guard
 from resight.serving.uploads import MOST_FILES, MOST_PIXELS, Decoder
 
-Far = Annotated[float | None, Query(gt=0, lt=1, description="The false-accept rate to allow")]
+Far = Annotated[float | None, Query(gt=0, le=1, description="The share of strangers to let pass")]
+Least = Annotated[float | None, Query(ge=0, le=1, description="The least probability for a match")]
+Encounters = Annotated[
+    list[str] | None, Form(description="One for each file. Equal ones get one answer")
+]
 
 
 class Embeddings(BaseModel):
     embeddings: list[list[float]]
 
 
-class Shown(BaseModel):
-    """`name` is "unknown" unless `known`. `label` is the item's name in either case."""
+class ShownMatch(BaseModel):
+    """An item. `name` is "unknown" unless `known`. `label` is the item's name in either case."""
 
     name: Name
     score: float
@@ -43,20 +46,31 @@ class Shown(BaseModel):
     thumbnail: str | None
 
 
-class Answer(BaseModel):
+class ShownCandidate(BaseModel):
+    """An individual, with its item that is nearest."""
+
+    name: Name
+    probability: float
+    id: int
+    thumbnail: str | None
+
+
+class ShownAnswer(BaseModel):
     probe: str
+    decision: Literal["match", "unsure", "unknown"]
     name: Name
     known: bool
-    matches: list[Shown]
+    candidates: list[ShownCandidate]
+    matches: list[ShownMatch]
 
 
 class Searched(BaseModel):
-    answers: list[Answer]
+    answers: list[ShownAnswer]
     threshold: Threshold
 
 
 def create_app(
-    model: Embedder, reader: Gallery, writer: Gallery, usual_far: float, token: str | None
+    model: Embedder, reader: Gallery, writer: Gallery, usual: Strictness, token: str | None
 ) -> FastAPI:
     assert model.size
     limits = (
@@ -75,6 +89,9 @@ def create_app(
         package_files(__package__).joinpath(f"page.{kind}").read_bytes() for kind in ("html", "js")
     )
 
+    def strictness(far: float | None, threshold: float | None) -> Strictness:
+        return usual if far is threshold is None else Strictness(far, threshold)
+
     @app.post("/embed")
     async def embed(files: list[UploadFile]) -> Embeddings:
         """A row of length 1 for each photo."""
@@ -82,19 +99,34 @@ def create_app(
 
     @app.post("/search")
     async def search(
-        files: list[UploadFile], k: Annotated[int, Query(ge=1, le=100)] = 5, far: Far = None
+        files: list[UploadFile],
+        encounter: Encounters = None,
+        k: Annotated[int, Query(ge=1, le=100)] = 5,
+        far: Far = None,
+        threshold: Least = None,
     ) -> Searched:
         """Who is in each photo? Thumbnails are JPEGs in base 64."""
         vectors, probes = await embedded(await decoded(files)), [f.filename or "" for f in files]
-        return await asyncio.to_thread(_searched, reader, vectors, probes, k, far or usual_far)
+        asked, together = strictness(far, threshold), None
+        if encounter:
+            together = [name or row for row, name in enumerate(encounter)]
+
+        def searched() -> Searched:
+            answers = reader.identify(
+                vectors, k, **vars(asked), encounters=together, sources=probes
+            )
+            shown = [_shown(answer, reader) for answer in answers]
+            return Searched(answers=shown, threshold=reader.threshold(asked.rate))
+
+        return await asyncio.to_thread(searched)
 
     @app.post("/verify")
-    async def verify(files: list[UploadFile], far: Far = None) -> Verified:
+    async def verify(files: list[UploadFile], far: Far = None, threshold: Least = None) -> Verified:
         """Are these two photos of one individual?"""
         if len(files) != 2:
             raise HTTPException(400, f"Send two photos, not {len(files)}.")
         first, second = await embedded(await decoded(files))
-        return Verified.of(first, second, model.threshold(far or usual_far))
+        return Verified.of(first, second, model.calibrated, strictness(far, threshold))
 
     @app.post("/enroll")
     async def enroll(
@@ -128,19 +160,12 @@ def create_app(
     return app
 
 
-def _searched(
-    gallery: Gallery, vectors: np.ndarray, probes: list[str], k: int, far: float
-) -> Searched:
-    def shown(match: Match) -> Shown:
-        """Without its source, which would name the server's folders."""
-        thumbnail = b64encode(gallery.thumbnail(match.id) or b"").decode()
-        return Shown(**match._asdict(), thumbnail=thumbnail or None)
-
-    answers = (
-        Answer(probe=a.probe, name=a.name, known=a.known, matches=list(map(shown, a.matches)))
-        for a in map(answer, probes, gallery.search(vectors, k, far=far))
-    )
-    return Searched(answers=list(answers), threshold=gallery.threshold(far))
+def _shown(answer: Answer, gallery: Gallery) -> ShownAnswer:
+    """The models leave out each item's source, which would name the server's folders."""
+    fields = answer.summary()
+    for item in fields["candidates"] + fields["matches"]:
+        item["thumbnail"] = b64encode(gallery.thumbnail(item["id"]) or b"").decode() or None
+    return ShownAnswer(**fields)
 
 
 def _explained(_: Request, error: Exception) -> Response:

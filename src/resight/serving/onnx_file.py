@@ -17,7 +17,7 @@ from onnxruntime import quantization
 from torch import Tensor, nn
 
 from resight.errors import InputError
-from resight.metrics.calibration import Calibration
+from resight.matching.calibration import Calibration
 from resight.models.exported import FORMAT, METADATA, Exported
 from resight.models.model import Model
 from resight.models.network import Network

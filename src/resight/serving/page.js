@@ -12,17 +12,23 @@ async function post(path, fields = {}) {
   return content;
 }
 
-function show(answer, detail, matches = []) {
+const ADVICE = {
+  match: "A match.",
+  unsure: "Compare the photo with these candidates. Choose one to fill in its name, or type a new one.",
+  unknown: "It does not seem to be anyone in the gallery. These are the nearest.",
+};
+
+function show(answer, detail, candidates = [], isMatch = false) {
   $("answer").textContent = answer;
   $("detail").textContent = detail;
-  $("matches").replaceChildren(...matches.map(figure));
+  $("matches").replaceChildren(...candidates.map((each, rank) => card(each, isMatch && !rank)));
 }
 
-function figure(match) {
+function card({ name, probability, thumbnail }, isMatch) {
   const create = (tag, properties) => Object.assign(document.createElement(tag), properties);
-  const whole = create("figure", { className: match.known ? "known" : "" });
-  if (match.thumbnail) whole.append(create("img", { alt: "", src: `data:image/jpeg;base64,${match.thumbnail}` }));
-  whole.append(create("figcaption", { textContent: `${match.label} · ${match.score.toFixed(2)}` }));
+  const whole = create("button", { className: isMatch ? "known" : "", onclick: () => ($("name").value = name) });
+  if (thumbnail) whole.append(create("img", { alt: "", src: `data:image/jpeg;base64,${thumbnail}` }));
+  whole.append(`${name} · ${Math.min(99, Math.round(100 * probability))}%`);
   return whole;
 }
 
@@ -35,12 +41,11 @@ async function search(file, first = async () => {}) {
   show("Looking…", "");
   try {
     await first();
-    const { answers: [found], threshold } = await post("search");
+    const { answers: [found] } = await post("search");
     if (file !== photo) return; // a later photo has overtaken it
-    const doubt = threshold.supported ? "" : " The model was tried on too few strangers to be sure of that.";
-    const rate = `${+(100 * threshold.far).toPrecision(2)}%`;
-    const detail = `A name needs a score above ${threshold.score.toFixed(2)}, which about ${rate} of strangers reach.${doubt}`;
-    show(found.known ? found.name : "Nobody I know", detail, found.matches);
+    const title = { match: found.name, unsure: "Not sure", unknown: "Nobody I know" }[found.decision];
+    show(title, ADVICE[found.decision], found.candidates, found.known);
+    $("name").value = "";
     $("enroll").hidden = false;
   } catch (error) {
     if (file === photo) show("That did not work", error.message);

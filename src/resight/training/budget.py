@@ -3,37 +3,59 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from resight.config import Config, seconds
+
+#: The share of a time budget for the trainings that only measure, where a refit follows.
+MEASURING_SHARE = 0.25
 
 
 @dataclass
 class Clock:
-    """The whole command's time, which its trainings share. `started` is on the monotonic clock."""
+    """The whole command's time. `started` is on the monotonic clock.
+
+    shares: Of the trainings that are still to come, in any unit.
+    """
 
     started: float
-    trainings_left: int
+    shares: list[float]
     carried: float = 0.0  # seconds spent before a resume
 
     @property
     def spent(self) -> float:
         return time.monotonic() - self.started + self.carried
 
-    def next_deadline(self, total: str | None) -> float:
-        """Each training gets an equal part of what is left."""
-        spent, parts = self.spent, self.trainings_left
-        self.trainings_left -= 1
-        return spent + (seconds(total) - spent) / parts if total else 0.0
+    def next_deadline(self, total: str | None, used: float = 1) -> float:
+        """The next training gets its part of what is left, and may use only some of that."""
+        spent, part = self.spent, self.shares[0] / sum(self.shares)
+        del self.shares[0]
+        return spent + (seconds(total) - spent) * part * used if total else 0.0
+
+
+class Phase(NamedTuple):
+    """A stretch of the schedule. `scale` shortens the whole schedule."""
+
+    start: float = 0
+    end: float = 1
+    scale: float = 1
+
+    def schedule_at(self, progress: float) -> float:
+        return self.start + (self.end - self.start) * progress
+
+
+WHOLE = Phase()
 
 
 @dataclass
 class Budget:
-    """Of one training. A budget in epochs ignores the deadline."""
+    """Of one phase of training. A budget in epochs ignores the deadline."""
 
     config: Config
     steps_per_epoch: int
     clock: Clock
     deadline: float
+    phase: Phase = WHOLE
 
     def __post_init__(self) -> None:
         self.begin(step=0, progress=0.0)
@@ -42,6 +64,12 @@ class Budget:
     @property
     def spent(self) -> float:
         return self.clock.spent
+
+    @property
+    def _steps(self) -> int:
+        start, end, scale = self.phase
+        whole = (self.config.epochs or 0) * self.steps_per_epoch * scale
+        return max(1, round(whole * end) - round(whole * start))
 
     def begin(self, step: int, progress: float) -> None:
         """Spread what is left of the schedule over what is left of the budget."""
@@ -53,7 +81,7 @@ class Budget:
 
     def progress(self, step: int) -> float:
         if self.config.epochs:
-            return step / (self.config.epochs * self.steps_per_epoch)
+            return step / self._steps
         training = self.spent - self._began
         # Stop if less than one more step's time is left.
         left = self.seconds_left(step) - self._reserve - training / max(1, step - self._first_step)
@@ -65,7 +93,7 @@ class Budget:
         if self.config.time:
             return self.deadline - self.spent
         pace = (self.spent - self._began) / max(1, step - self._first_step)
-        return pace * ((self.config.epochs or 0) * self.steps_per_epoch - step)
+        return pace * (self._steps - step)
 
     def validation_due(self, step: int) -> bool:
         interval = self.config.validate_every or ""

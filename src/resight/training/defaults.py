@@ -15,11 +15,12 @@ from resight.training.plan import Plan
 _LOSS = "cosface(scale=16, margin=0.15) + 0.3 * circle(scale=32, margin=0.4)"
 _SUITS = "what suits this backbone"
 _NOISY = "one test split of so few identities is noisy"
+_MANY_PHOTOS = 5000
 _DESCENT_ONLY = [
     *("loss", "start_from", "freeze", "freeze_depthwise", "p", "k", "micro_batch"),
     *("mine_every", "optimizer", "lr", "head_lr_factor", "final_lr", "weight_decay", "warmup"),
     *("clip", "average", "warp", "crop", "mirror", "turns", "color_jitter", "erasing", "epochs"),
-    *("precision", "compile", "validate_every", "tensorboard"),
+    *("lighting", "precision", "compile", "validate_every", "tensorboard"),
 ]
 
 
@@ -27,6 +28,7 @@ def make_plan(config: Config, profile: Profile, hardware: Hardware, repeats: int
     """Every setting but P and K, which wait for the split, and those that a probe decides."""
     _check(config, profile)
     plan = Plan(config, profile, hardware, repeats)
+    plan.choose(None, refit=True)
     if config.fit == "whitening":
         _plan_whitening(plan)
     else:
@@ -129,11 +131,12 @@ def _plan_descent(plan: Plan) -> None:
         plan.choose("the run is long enough to repay it", compile=True)
     plan.choose(None, dim=0, stripes=1, last_stride=2, neck="batch", head_lr_factor=1)
     plan.choose(None, pool="own" if plan.config.stripes == 1 else "mean")
-    plan.choose(None, warp=0, crop=0, color_jitter=0, erasing=0, turns=False)
+    plan.choose(None, warp=0, crop=0, color_jitter=0, lighting=0, erasing=0, turns=False)
     plan.choose(None, freeze=0, freeze_depthwise=False, precision="float32", compile=False)
     if plan.config.epochs:
         plan.choose(None, validate_every=max(1, plan.config.epochs // 4))
-    plan.choose(None, validate_every=f"{ceil(plan.training_seconds / 4)}s")
+    scored_seconds = plan.total_seconds * plan.scored_share(plan.folds)
+    plan.choose(None, validate_every=f"{ceil(scored_seconds / 4)}s")
 
 
 def _enough_epochs(backbone: str) -> int:
@@ -149,9 +152,8 @@ def _usual_area(plan: Plan, backbone: str) -> int:
 
 def _choose_time(plan: Plan, backbone: str) -> None:
     area = _usual_area(plan, backbone)
-    wants_folds = plan.profile.has_few_identities and plan.config.cross_validate is None
-    trainings = plan.trainings / (plan.config.test_share if wants_folds else 1)
-    wanted = 1.5 * _enough_epochs(backbone) * plan.epoch_seconds(backbone, area) * trainings
+    epochs = _enough_epochs(backbone) * (2 if plan.measures_apart else 1.5)
+    wanted = epochs * plan.epoch_seconds(backbone, area) / plan.delivered_share
     plan.choose(
         "no budget was given; set --time or --epochs", time=f"{min(ceil(wanted / 60), 30)}m"
     )
@@ -162,8 +164,8 @@ def _choose_folds(plan: Plan, backbone: str) -> None:
         return
     if plan.config.epochs:
         plan.choose(f"{_NOISY}, but each fold would repeat the epochs", cross_validate=False)
-    epochs = plan.epochs(backbone, _usual_area(plan, backbone))
-    if epochs * plan.config.test_share >= _enough_epochs(backbone):
+    epochs = plan.epochs(backbone, _usual_area(plan, backbone)) / plan.delivered_share
+    if epochs * plan.scored_share(1 / plan.config.test_share) >= _enough_epochs(backbone):
         plan.choose(_NOISY, cross_validate=True)
     plan.choose(f"{_NOISY}, but folds need more --time", cross_validate=False)
 
@@ -189,7 +191,7 @@ def _plan_photos(plan: Plan) -> None:
     given, on_cpu = plan.config, plan.hardware.device == "cpu"
     large = min(224**2, 4 * prod(plan.profile.size or ()))
     is_fast = not on_cpu if given.epochs else plan.epochs(RESNET, large) >= 40
-    if is_fast and plan.training_samples >= 5000 and not (given.backbone or given.weights):
+    if is_fast and plan.training_samples >= _MANY_PHOTOS and not (given.backbone or given.weights):
         plan.choose("there is time and data for a large backbone", backbone=RESNET)
         plan.choose(_SUITS, last_stride=1, pool="gem", lr=3.5e-4)
     plan.choose("of the pretrained backbones, it learns photos soonest", backbone=LEAN)
@@ -213,6 +215,10 @@ def _plan_photos(plan: Plan) -> None:
     epochs = plan.epochs(backbone, plan.area)
     strength = round(min(max((epochs - 4) / 8, 0), 1), 1)
     augmentation = {"crop": 0.06, "erasing": 0.5, "color_jitter": 0.1}
+    if plan.training_samples < _MANY_PHOTOS:  # they cannot show every pose and light themselves
+        augmentation = {"warp": 0.7, "color_jitter": 0.3}
+    if plan.profile.day_and_night:
+        plan.choose("some photos are in colour and some grey, as by day and night", lighting=1)
     plan.choose(
         f"the more epochs, the stronger, and there are about {epochs:.0f}",
         **{name: round(most * strength, 3) for name, most in augmentation.items()},

@@ -24,14 +24,23 @@ class Feed:
     """
 
     def __init__(
-        self, samples: Samples, inputs: np.ndarray, network: Network, config: Config, team: Team
+        self,
+        samples: Samples,
+        inputs: np.ndarray,
+        network: Network,
+        config: Config,
+        team: Team,
+        later: Samples | None = None,
     ):
+        """`later` is the split that a further phase trains on. The classes are numbered by it."""
         assert config.p
         assert config.k
         self.rows, self.network, self.team = samples.rows_in(TRAIN), network, team
-        self._labels = samples[self.rows].codes
+        taught = self.rows if later is None else later.rows_in(TRAIN)
+        codes = samples[taught].codes
+        self._labels = codes[taught.searchsorted(self.rows)]
         self._cameras = self.cameras = samples[self.rows].cameras
-        self._identities = int(self._labels.max()) + 1
+        self._identities = int(codes.max()) + 1
         self._turns = count_turns(*inputs.shape[1:3]) if config.turns else 1
         self.classes = self._identities * self._turns
         self.sampler = PKSampler(
@@ -44,6 +53,7 @@ class Feed:
             config.color_jitter or 0,
             config.erasing or 0,
             config.crop or 0,
+            config.lighting or 0,
         )
 
     def __len__(self) -> int:

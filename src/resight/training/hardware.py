@@ -32,7 +32,9 @@ def examine(device: torch.device, ranks: int, timed: bool) -> Hardware:
     else:
         bfloat16 = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     if timed:
-        flops = _convolution_rate(device, torch.bfloat16 if bfloat16 else torch.float32)
+        # On a CPU, bfloat16 speeds this one layer up several times, but not a whole network.
+        is_halved = bfloat16 and device.type != "cpu"
+        flops = _convolution_rate(device, torch.bfloat16 if is_halved else torch.float32)
         speed = (ranks * flops / _REFERENCE_FLOPS) ** _SCALING
     else:
         speed = 100 if device.type == "cuda" else 1

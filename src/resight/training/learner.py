@@ -30,6 +30,7 @@ class Learner:
     """
 
     embeddings: Tensor
+    earlier_steps = 0  # of the phases before this one
 
     def __init__(self, network: Network, loss: WeightedSum, config: Config, team: Team = ALONE):
         self.network, self.loss = network, loss.to(network.device)
@@ -74,7 +75,8 @@ class Learner:
         self.optimizer.step()
         self._unchecked.append((number, is_sound, batch, self.loss.values.copy()))
         if config.average:
-            self._average(min(config.average, number / (number + 9)))
+            steps = self.earlier_steps + number
+            self._average(min(config.average, steps / (steps + 9)))
         return value
 
     def check(self) -> None:

@@ -19,7 +19,7 @@ from resight.files import intact, replacing
 from resight.metrics import Scores
 from resight.models.model import Model
 from resight.models.network import Network
-from resight.training.budget import Budget, Clock
+from resight.training.budget import WHOLE, Budget, Clock, Phase
 from resight.training.embedding import embed_rows
 from resight.training.feed import Feed
 from resight.training.learner import Learner
@@ -54,21 +54,21 @@ class Loop:
         if state:
             self._restore(state)
 
-    def run(self, clock: Clock, until: float = 1) -> None:
-        """Train, from any checkpoint to the share `until` of the schedule. `best` is the result."""
+    def run(self, clock: Clock, phase: Phase = WHOLE) -> None:
+        """Train, from any checkpoint to the end of the phase. `best` is the result."""
         at, stop = self.at, Request()
         clock.carried = max(clock.carried, at.seconds)
-        deadline = clock.next_deadline(self.learner.config.time)
+        deadline = clock.next_deadline(self.learner.config.time, phase.scale)
         if at.progress >= 1:
             return
         at.deadline = at.deadline or deadline
-        budget = Budget(self.learner.config, len(self.feed), clock, at.deadline)
+        budget = Budget(self.learner.config, len(self.feed), clock, at.deadline, phase)
         with on_signals(stop):
             if self.resumed:
                 budget.validated(took=at.validation_seconds)
             else:
                 self._validate(budget)  # the untrained model is a candidate too
-            self._train(budget, stop, until)
+            self._train(budget, stop)
         if stop.number:
             raise Stopped(stop.number)
         if not at.step:
@@ -80,7 +80,7 @@ class Loop:
     def epoch(self) -> float:
         return self.at.step / len(self.feed)
 
-    def _train(self, budget: Budget, stop: Request, until: float) -> None:
+    def _train(self, budget: Budget, stop: Request) -> None:
         at, batches, reported = self.at, self._batches(), 0.0
         compiled_by = at.step + _COMPILING_STEPS * bool(self.learner.config.compile)
         budget.begin(at.step, at.progress)
@@ -88,7 +88,7 @@ class Loop:
         (progress,) = self.team.highest(budget.progress(at.step) * self.team.leads)
         while progress < 1:
             batch, labels = next(batches)
-            loss = self.learner.step(batch, labels, at.step + 1, progress)
+            loss = self.learner.step(batch, labels, at.step + 1, budget.phase.schedule_at(progress))
             at.step += 1
             self.monitor.stepped(at.step, labels, loss)
             if at.step <= compiled_by:  # these say nothing of the pace, and must not use up warm-up
@@ -98,7 +98,7 @@ class Loop:
             progress, report, validate, stopped = self.team.highest(
                 *(value * self.team.leads for value in by_clock), stop.number
             )
-            at.progress = progress = progress if progress < until else 1.0
+            at.progress = progress
             validate = progress == 1 or (validate and progress < 0.95)
             if report or validate or stopped:
                 self._report(loss, budget)

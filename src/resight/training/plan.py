@@ -7,6 +7,7 @@ from typing import Any
 from resight.config import Config, layered, pixels, seconds
 from resight.data.profile import Profile
 from resight.models.backbones import DINO, LEAN, MEDIUM, MLP, MOBILENET, RESNET, SMALL
+from resight.training.budget import MEASURING_SHARE
 from resight.training.hardware import Hardware
 
 # Pixels (or vectors) a second in training, at speed 1. Embedding is three times as fast.
@@ -50,21 +51,44 @@ class Plan:
         self.reasons = {reason: settings} | {k: v for k, v in self.reasons.items() if v}
 
     @property
-    def training_samples(self) -> float:
-        return self.profile.samples * (1 if self.profile.has_test else 1 - self.config.test_share)
+    def measures_apart(self) -> bool:
+        """Whether the model that is scored is another than the one that is delivered."""
+        return bool(self.config.refit) and not self.profile.has_test
 
     @property
-    def trainings(self) -> int:
-        folds = round(1 / self.config.test_share) if self.config.cross_validate else 1
-        return (folds + self.config.refit) * self.repeats
+    def training_samples(self) -> float:
+        """Of the delivered model."""
+        is_whole = self.profile.has_test or self.config.refit
+        return self.profile.samples * (1 if is_whole else 1 - self.config.test_share)
+
+    @property
+    def folds(self) -> int:
+        return round(1 / self.config.test_share) if self.config.cross_validate else 1
+
+    def scored_share(self, folds: float) -> float:
+        """Of a time budget, for each training that is scored."""
+        return (MEASURING_SHARE if self.measures_apart else 1) / folds / self.repeats
+
+    @property
+    def delivered_share(self) -> float:
+        """A refit carries on from the scored model, so that one's time is not lost."""
+        refit = (1 - MEASURING_SHARE) * self.measures_apart
+        return refit + self.scored_share(self.folds)
+
+    @property
+    def total_seconds(self) -> float:
+        if self.config.epochs:
+            each = self.config.epochs * self.epoch_seconds(self.config.backbone or "", self.area)
+            return each * (self.folds + self.measures_apart) * self.repeats
+        total = seconds(self.config.time or "")
+        return max(total - _START_UP, total / 2)
 
     @property
     def training_seconds(self) -> float:
-        """Of each training."""
+        """Of the delivered model."""
         if self.config.epochs:
             return self.config.epochs * self.epoch_seconds(self.config.backbone or "", self.area)
-        total = seconds(self.config.time or "")
-        return max(total - _START_UP, total / 2) / self.trainings
+        return self.total_seconds * self.delivered_share
 
     @property
     def area(self) -> int:
@@ -74,12 +98,12 @@ class Plan:
         return self.training_samples * area / self._rate(backbone)
 
     def epochs(self, backbone: str, area: float) -> float:
-        """How many the budget buys for each training."""
+        """How many the budget buys for the delivered model."""
         return self.config.epochs or self.training_seconds / self.epoch_seconds(backbone, area)
 
     def embeddable_area(self, backbone: str) -> float:
         """The pixels a picture may have, for a pass over them all to take half of the budget."""
-        half = self.training_seconds * self.trainings / 2
+        half = self.total_seconds / 2
         return half * 3 * self._rate(backbone) / (self.profile.samples + self.profile.others)
 
     def shaped(self, area: float, multiple: int, most_zoom: float = 1) -> str:

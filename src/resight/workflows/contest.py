@@ -15,7 +15,7 @@ from resight.training.defaults import make_plan
 from resight.training.plan import Plan
 
 _IDENTITIES = 30
-_FEW_PHOTOS, _ENOUGH_EPOCHS = 1500, 10
+_FEW_PHOTOS, _FEWEST_EPOCHS, _ENOUGH_EPOCHS = 1500, 4, 10
 _CLEAR_LEAD, _GOOD_ALREADY = 0.05, 0.5  # in mAP
 
 
@@ -44,7 +44,9 @@ def better_plan(
                 raise
             emit(Note(f"DINOv2 is left out. {str(error).splitlines()[0]}", warning=True))
             frozen = plan_with(fit="whitening", backbone=MOBILENET)
-    if dino > ours + _CLEAR_LEAD:
+    # Where no backbone does well as it is, a few epochs of fine-tuning gain more than such a lead.
+    can_learn = planned.epochs(planned.config.backbone or "", planned.area) >= _FEWEST_EPOCHS
+    if dino > ours + _CLEAR_LEAD and (dino >= _GOOD_ALREADY or not can_learn):
         tuned = plan_with(backbone=DINO)
         if not is_few and tuned.epochs(DINO, max(tuned.area, frozen.area)) >= _ENOUGH_EPOCHS:
             tuned.overrule("it suits these photos best", backbone=DINO)

@@ -1,7 +1,8 @@
-"""Fitting by gradient descent: the run's own split, then any further folds, then any refit."""
+"""Fitting by gradient descent: the run's own split, any further folds, and then every identity."""
 
 import time
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from torch import nn
 
 from resight import runs
 from resight.config import Config
-from resight.data.samples import TRAIN, Samples
-from resight.data.split import all_for_training
+from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
+from resight.data.split import all_for_training, later_sightings
 from resight.events import Event, Listener, Note, Stepped, Working
 from resight.findings import Finding
 from resight.models.backbones import OwnBackbone
@@ -20,13 +21,18 @@ from resight.models.model import pick_device
 from resight.models.network import Network
 from resight.runs import Run
 from resight.team import Team
-from resight.training.budget import Clock
+from resight.training.budget import MEASURING_SHARE, Clock, Phase
 from resight.training.embedding import embed_rows
 from resight.training.feed import Feed
 from resight.training.learner import Learner
 from resight.training.loop import Loop
 from resight.training.start import OwnLoss, build_loss, build_network, standardised
-from resight.workflows.fitting import Fitted, Models
+from resight.workflows.fitting import Fitted, HeldBack, Models
+from resight.workflows.prepare import Prepared
+
+# The share of the schedule after which the delivered model is given what was held back from it.
+_HELD_BACK_UNTIL = 0.8
+_CLEARLY_EARLY = 0.6  # as a share of the steps, for a best model
 
 
 class Descent:
@@ -49,66 +55,125 @@ class Descent:
         else:
             self._start = build_network(config, inputs, own_backbone)
         self._random = torch.get_rng_state()
-        self._first = self._parts(samples)
+        self._learner(self._start, samples)
 
-    def fit(self, folds: list[Samples], started: float, run: Run, emit: Listener) -> Models:
-        clock = Clock(started, 1 + len(folds) + self.config.refit)
-        train = partial(self._train, run, clock)
-        scored = train(self._samples, 0, emit)
+    def fit(self, prepared: Prepared, started: float, run: Run, emit: Listener) -> Models:
+        samples, count = self._samples, 1 + len(prepared.folds)
+        if prepared.has_test and self.config.refit and len(samples.rows_in(VALIDATION)):
+            return Models(self._with_validation_last(run, started, emit), [])
+        refits = self.config.refit and not prepared.has_test
+        refit = [(1 - MEASURING_SHARE) * s for s in (_HELD_BACK_UNTIL, 1 - _HELD_BACK_UNTIL)]
+        clock = Clock(started, [MEASURING_SHARE / count] * count + refit * bool(refits))
+        scored = self._train(samples, clock, emit, run)
         others = [
-            train(fold, n, partial(in_brief, f"Fold {n + 1} of {len(folds) + 1}", emit))
-            for n, fold in enumerate(folds, 1)
+            self._train(fold, clock, partial(in_brief, f"Fold {n + 1} of {count}", emit), run, n)
+            for n, fold in enumerate(prepared.folds, 1)
         ]
-        if not self.config.refit:
-            return Models(scored, others, None)
-        # With nothing to validate on, it stops where validation stopped before.
-        if until := scored.training["best_step"] / max(1, scored.training["steps"]):
-            everything, brief = all_for_training(self._samples), partial(in_brief, "Refit", emit)
-            refitted = train(everything, len(folds) + 1, brief, until)
-            if refitted.training["steps"] >= scored.training["best_step"] / 2:
-                return Models(scored, others, refitted)
-        why = "the time ran out" if until else "training did not help"
-        emit(Note(f"There is no refit, since {why}.", warning=True))
-        return Models(scored, others, None)
+        if refits and scored.training["steps"] and not scored.training["best_step"]:
+            emit(Note("There is no refit, since training did not help.", warning=True))
+        elif refits:
+            return Models(scored, others, *self._refit(scored, run, clock, emit))
+        return Models(scored, others)
 
     def fit_once(self, emit: Listener, checkpoint: Path | None = None) -> Fitted:
         """On its own split alone, with the whole budget from now, and outside any run folder."""
-        untrained, learner, feed = self._first
+        untrained = self._untrained(self._samples)
+        learner, feed = self._learner(untrained, self._samples)
         loop = Loop(learner, feed, self._inputs, self._samples, checkpoint, None, emit)
-        loop.run(Clock(time.monotonic(), 1))
+        loop.run(Clock(time.monotonic(), [1]))
         return self._fitted(loop, untrained)
 
     def _train(
-        self,
-        run: Run,
-        clock: Clock,
-        samples: Samples,
-        number: int,
-        emit: Listener,
-        until: float = 1,
+        self, samples: Samples, clock: Clock, emit: Listener, run: Run, fold: int = 0
     ) -> Fitted:
-        untrained, learner, feed = self._parts(samples) if number else self._first
-        files = run.checkpoint(number), None if number else run.path / runs.MODEL
-        loop = Loop(learner, feed, self._inputs, samples, *files, emit)
-        if self._team.leads and not number:
-            run.rewind_log(loop.at.step)
-        loop.run(clock, until)
+        untrained = self._untrained(samples)
+        loop = self._loop(*self._learner(untrained, samples), samples, run, fold, emit)
+        loop.run(clock)
         return self._fitted(loop, untrained)
 
-    def _parts(self, samples: Samples) -> tuple[Network, Learner, Feed]:
-        config, team, device = self.config, self._team, pick_device(self.config.device)
+    def _with_validation_last(self, run: Run, started: float, emit: Listener) -> Fitted:
+        """A given test split scores the delivered model, so there is only one training."""
+        samples, untrained = self._samples, self._untrained(self._samples)
+        everything = all_for_training(samples, samples.rows_in(*SCORED))
+        clock = Clock(started, [_HELD_BACK_UNTIL, 1 - _HELD_BACK_UNTIL])
+        loop = self._loop(*self._learner(untrained, samples, everything), samples, run, 0, emit)
+        loop.run(clock, Phase(end=_HELD_BACK_UNTIL))
+        validated, trial = self._fitted(loop, untrained), loop.validation
+        if not loop.at.best_step:
+            return validated
+        final = self._fitted(self._final_phase(loop, everything, run, clock, emit), untrained)
+        for name in ("steps", "epochs", "best_step"):
+            final.training[name] += validated.training[name]
+        scores = trial.scores(validated.embed(trial.rows))
+        return replace(final, validation=scores, findings=validated.findings)
+
+    def _refit(
+        self, scored: Fitted, run: Run, clock: Clock, emit: Listener
+    ) -> tuple[Fitted, HeldBack]:
+        """From the scored model on. It is shorter if validation soon saw no more gain."""
+        best = scored.training["best_step"] / (scored.training["steps"] or 1)
+        scale = best if 0 < best < _CLEARLY_EARLY else 1
+        held_back = later_sightings(self._samples, self.config.seed)
+        most, everything = (all_for_training(self._samples, r) for r in (held_back, held_back[:0]))
+        learner, feed = self._learner(scored.network, most, everything)
+        brief = partial(_progress_alone, "Training on every identity", emit)
+        loop = Loop(
+            learner, feed, self._inputs, most, run.path / runs.REFIT_CHECKPOINT, None, brief
+        )
+        loop.run(clock, Phase(end=_HELD_BACK_UNTIL, scale=scale))
+        final = self._final_phase(loop, everything, run, clock, emit, scale)
+        before = HeldBack(held_back, self._fitted(loop, scored.untrained).embed)
+        return self._fitted(final, scored.untrained), before
+
+    def _final_phase(
+        self,
+        before: Loop,
+        samples: Samples,
+        run: Run,
+        clock: Clock,
+        emit: Listener,
+        scale: float = 1,
+    ) -> Loop:
+        """The same optimiser and loss carry on, over the samples that were held back too."""
+        learner = before.learner
+        learner.earlier_steps = before.at.step
+        if before.at.best_step != before.at.step:
+            for network in (learner.network, learner.candidate):
+                network.load_state_dict(before.best.state_dict())
+        feed = Feed(samples, self._inputs, learner.network, self.config, self._team)
+        brief = partial(_progress_alone, "Training on every sample", emit)
+        checkpoint = run.path / runs.FINAL_CHECKPOINT
+        loop = Loop(learner, feed, self._inputs, samples, checkpoint, None, brief)
+        loop.run(clock, Phase(start=_HELD_BACK_UNTIL, scale=scale))
+        return loop
+
+    def _loop(
+        self, learner: Learner, feed: Feed, samples: Samples, run: Run, fold: int, emit: Listener
+    ) -> Loop:
+        files = run.checkpoint(fold), None if fold else run.path / runs.MODEL
+        loop = Loop(learner, feed, self._inputs, samples, *files, emit)
+        if self._team.leads and not fold:
+            run.rewind_log(loop.at.step)
+        return loop
+
+    def _untrained(self, samples: Samples) -> Network:
+        if self.config.start_from:
+            return self._start
+        return standardised(self._start, self._inputs, samples.rows_in(TRAIN))
+
+    def _learner(
+        self, start: Network, samples: Samples, later: Samples | None = None
+    ) -> tuple[Learner, Feed]:
+        config, team = self.config, self._team
         torch.manual_seed(config.seed)
         torch.set_rng_state(self._random)
-        untrained = self._start
-        if not config.start_from:
-            untrained = standardised(untrained, self._inputs, samples.rows_in(TRAIN))
-        network = deepcopy(untrained).to(device)
-        feed = Feed(samples, self._inputs, network, config, team)
+        network = deepcopy(start).to(pick_device(config.device))
+        feed = Feed(samples, self._inputs, network, config, team, later)
         loss = build_loss(config, feed.classes, network.dim, self._own_loss)
         if team.size > 1:  # modules of the user's own were not seeded by us
             for module in (network, loss):
                 module.load_state_dict(team.by_leader(partial(_on_cpu, module)))
-        return untrained, Learner(network, loss, config, team), feed
+        return Learner(network, loss, config, team), feed
 
     def _fitted(self, loop: Loop, untrained: Network) -> Fitted:
         at, best = loop.at, loop.best
@@ -123,6 +188,12 @@ class Descent:
 
 def _on_cpu(module: nn.Module) -> dict[str, torch.Tensor]:
     return {name: values.cpu() for name, values in module.state_dict().items()}
+
+
+def _progress_alone(stage: str, emit: Listener, event: Event) -> None:
+    """The findings' rules are for a model that starts afresh."""
+    if not isinstance(event, Finding):
+        in_brief(stage, emit, event)
 
 
 def in_brief(stage: str, emit: Listener, event: Event) -> None:

@@ -109,6 +109,7 @@ def seen_by(run: Run, scored: Samples, emit: Listener) -> list[str]:
             return caveats
     if lost := lineage[-1].config.start_from if lineage else run.path:
         emit(Note(f"Whom {lost} saw cannot be checked: its samples are not there.", True))
+        return [protocol.PERHAPS_SEEN]
     return []
 
 
@@ -119,7 +120,7 @@ def _own_test_split(
         raise InputError("Options for reading need DATA: a run's own test split is fixed.")
     test, caveats = Trial.of(run.samples, *SCORED), run.metrics["caveats"]
     if run.is_refitted:
-        emit(Note("These are the scores of the model before the refit, which never saw the test."))
+        emit(Note("These are the scores of the measuring model, which never saw the test split."))
     if not how.flip:
         return Embedded(run.held_out_embeddings[test.rows], test.samples), caveats
     model = run.model(how.device, backbone, held_out=True)

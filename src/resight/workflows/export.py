@@ -1,7 +1,7 @@
 """`resight export`: one ONNX file, checked before it is written."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ _FOR_RANGES = 256
 @dataclass(frozen=True)
 class Export:
     """cosine: The lowest between the float graph's embeddings and PyTorch's.
-    map, int8_map: With int8, on the run's test split.
+    map, int8_map: With int8, of the model that was scored, on the run's test split.
     """
 
     path: Path
@@ -61,14 +61,17 @@ def export(
     cosine = onnx_file.agreement(graph, model, examples)
     if int8:
         on_event(Working("Quantising, and scoring the result"))
-        graph = onnx_file.in_int8(graph, inputs[samples.rows_in(TRAIN)])
-        test = Trial.of(samples, *SCORED)
-        embeddings = Exported(graph.SerializeToString()).embed_inputs(inputs, test.rows)
-        maps = [test.scores(e).map for e in (model.embed_inputs(inputs, test.rows), embeddings)]
-        if not opened.is_refitted:  # its scores lie a little elsewhere
-            named = test.samples.is_named
-            labels = test.samples.labels[named]
-            calibration = calibration.of(embeddings[named], labels, calibration.caveat)
+        for_ranges = inputs[samples.rows_in(TRAIN)]
+        graph = onnx_file.in_int8(graph, for_ranges)
+        scored, quantised, test = model, graph, Trial.of(samples, *SCORED)
+        if opened.is_refitted:  # the delivered model knows the test identities, and would hide harm
+            scored = opened.model("cpu", backbone, held_out=True)
+            quantised = onnx_file.in_int8(onnx_file.graph_of(scored, examples), for_ranges)
+        embeddings = Exported(quantised.SerializeToString()).embed_inputs(inputs, test.rows)
+        maps = [test.scores(e).map for e in (scored.embed_inputs(inputs, test.rows), embeddings)]
+        named = test.samples.is_named  # their cosines lie a little elsewhere
+        cosines = calibration.of(embeddings[named], test.samples.labels[named], calibration.caveat)
+        calibration = replace(cosines, rules=calibration.rules)
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as file:
         size = file.write(onnx_file.described(graph, model, calibration))

@@ -1,4 +1,4 @@
-"""Everything after the last step: score the test identities once, and fill the run folder."""
+"""After the last step: score the test identities, rehearse searches, fill the run folder."""
 
 from dataclasses import asdict
 from functools import partial
@@ -7,14 +7,22 @@ from typing import Any
 import numpy as np
 
 from resight import runs
-from resight.data.protocol import Trial
+from resight.data.protocol import ENOUGH_IDENTITIES, FEWEST, SEEN, Trial
 from resight.data.samples import SCORED, VALIDATION, Samples
 from resight.data.thumbnails import write_thumbnails
 from resight.events import Listener, Working
 from resight.files import write_json
+from resight.matching.calibration import Calibration
+from resight.matching.forecast import Doubt, forecast
 from resight.metrics import Scores
+from resight.models.calibrating import (
+    calibrate,
+    held_out_rows,
+    is_one_sitting,
+    rehearsal_of,
+    rehearsal_on_held_out,
+)
 from resight.models.model import Model
-from resight.models.network import Network
 from resight.report.run_page import write_report
 from resight.runs import Run
 from resight.team import Team
@@ -33,8 +41,43 @@ def finish(run: Run, prepared: Prepared, models: Models, team: Team, emit: Liste
     embeddings = {runs.EMBEDDINGS_BY[name]: each.embed(rows) for name, each in kept.items()}
     scored = embeddings.get(runs.HELD_OUT_EMBEDDINGS, embeddings[runs.EMBEDDINGS])
     metrics = _metrics(prepared, models, lambda rows: scored[rows])
+    emit(Working("Rehearsing searches"))
+    calibration, metrics["in_use"] = _rehearsed(prepared, models, scored, metrics)
     emit(Working("Writing the report"))
-    team.by_leader(lambda: _write(run, prepared, kept[runs.MODEL].network, embeddings, metrics))
+    delivered = Model(kept[runs.MODEL].network, calibration)
+    team.by_leader(lambda: _write(run, prepared, delivered, embeddings, metrics))
+
+
+def _rehearsed(
+    prepared: Prepared, models: Models, scored: np.ndarray, metrics: dict[str, Any]
+) -> tuple[Calibration, dict[str, Any] | None]:
+    """The calibration, and the forecast unless no identity has two encounters."""
+    samples, config, everything = prepared.samples, prepared.config, np.arange(len(scored))
+    # Whitening learns from the validation identities, as does the one training of a given split.
+    spares = config.fit == "descent" and not (prepared.has_test and config.refit)
+    vectors = [scored, *(fitted.embed(everything) for fitted in models.folds)]
+    held_out = [
+        rehearsal_on_held_out(fold, own, held_out_rows(fold, spares))
+        for fold, own in zip([samples, *prepared.folds], vectors, strict=True)
+    ]
+    rehearsal = held_out[0]
+    if (back := models.held_back) and samples[back.rows].identities >= FEWEST:
+        rehearsal = rehearsal_of(samples, back.embed(everything), back.rows, back.rows)
+    one_sitting = is_one_sitting(samples, metrics, samples.vectors is None)
+    calibration = calibrate(held_out, rehearsal, prepared.caveats, one_sitting)
+    if not len(rehearsal.known):
+        return calibration, None
+    in_use = forecast(rehearsal, calibration)
+    doubts = {
+        Doubt.ONE_SITTING: one_sitting,
+        Doubt.SEEN_BEFORE: config.start_from and SEEN in prepared.caveats,
+        Doubt.FEW_IDENTITIES: in_use["probed_identities"] < ENOUGH_IDENTITIES,
+    }
+    apart = "photo" if samples.cameras is None else "camera"
+    return calibration, in_use | {
+        "held_back_by": apart if samples.days is None else "day",
+        "doubts": [doubt.value for doubt, holds in doubts.items() if holds],
+    }
 
 
 def _metrics(prepared: Prepared, models: Models, embedded: Embed) -> dict[str, Any]:
@@ -69,16 +112,15 @@ def _scores(samples: Samples, embed: Embed, splits: tuple[str, ...] = SCORED) ->
 def _write(
     run: Run,
     prepared: Prepared,
-    delivered: Network,
+    delivered: Model,
     embeddings: dict[str, np.ndarray],
     metrics: dict[str, Any],
 ) -> None:
     for name, rows in embeddings.items():
         run.save_embeddings(name, rows)
+    delivered.save(run.path / runs.MODEL)
     write_json(run.path / runs.METRICS, metrics)
-    calibration = run.calibrate()
-    Model(delivered, calibration).save(run.path / runs.MODEL)
     if (sketches := prepared.samples.sketches) is not None:
         write_thumbnails(run.path / runs.THUMBNAILS, prepared.inputs, sketches)
-    write_report(run, calibration)
+    write_report(run)
     run.conclude()

@@ -27,9 +27,20 @@ class Fitted:
 
 
 @dataclass(frozen=True)
+class HeldBack:
+    """Some rows, and the delivered model as it was just before it learnt from them."""
+
+    rows: np.ndarray
+    embed: Embed
+
+
+@dataclass(frozen=True)
 class Models:
-    """scored: Of the run's own split. folds: Of the further ones. refitted: Of everything."""
+    """scored: Of the run's own split. folds: Of the further ones.
+    refitted: Of every identity. Without it, the scored model is the one that is delivered.
+    """
 
     scored: Fitted
     folds: list[Fitted]
-    refitted: Fitted | None
+    refitted: Fitted | None = None
+    held_back: HeldBack | None = None

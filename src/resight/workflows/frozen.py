@@ -3,6 +3,7 @@
 import time
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ import torch
 from resight.config import Config, layered
 from resight.data.protocol import Trial
 from resight.data.samples import TRAIN, VALIDATION, Samples
-from resight.data.split import all_for_training
+from resight.data.split import all_for_training, later_sightings
 from resight.events import Listener, Note, Working
 from resight.losses.numerics import unit
 from resight.models.architecture import Architecture
@@ -20,7 +21,8 @@ from resight.runs import Run
 from resight.team import Team
 from resight.training import probe
 from resight.training.whitening import install
-from resight.workflows.fitting import Fitted, Models
+from resight.workflows.fitting import Fitted, HeldBack, Models
+from resight.workflows.prepare import Prepared
 
 _POOLINGS: dict[str, list[Pooling]] = {
     MOBILENET: [("own", 1)],
@@ -61,13 +63,17 @@ class Frozen:
             choice = f"{self._choice.candidate}, shrinkage={self._choice.shrinkage}"
             emit(Note(f"Chose {choice}: best in folds of the identities outside the test split."))
 
-    def fit(self, folds: list[Samples], started: float, run: Run, emit: Listener) -> Models:
+    def fit(self, prepared: Prepared, started: float, run: Run, emit: Listener) -> Models:
         emit(Working("Fitting the head"))
+        samples, fit = self._samples, partial(self._fitted, started=started)
         # Each fold chooses afresh, since the run's own choice has seen the fold's test identities.
-        others = [self._fitted(fold, self._best(self._attempts(fold)), started) for fold in folds]
-        everything = all_for_training(self._samples)
-        refitted = self._fitted(everything, self._choice, started) if self.config.refit else None
-        return Models(self._fitted(self._samples, self._choice, started), others, refitted)
+        others = [fit(fold, self._best(self._attempts(fold))) for fold in prepared.folds]
+        if prepared.has_test or not self.config.refit:
+            return Models(fit(samples, self._choice), others)
+        held_back = later_sightings(samples, self.config.seed)
+        most, everything = (all_for_training(samples, rows) for rows in (held_back, held_back[:0]))
+        before = HeldBack(held_back, fit(most, self._choice).embed)
+        return Models(fit(samples, self._choice), others, fit(everything, self._choice), before)
 
     def fit_once(self, samples: Samples) -> Fitted:
         """The chosen candidate, under a head from another split of the same samples."""

@@ -10,13 +10,21 @@ from resight.data.identities import are_views
 from resight.data.thumbnails import jpeg
 from resight.errors import InputError, require_count, some_of
 from resight.events import Listener, Note, log_notes
+from resight.gallery import Answer
 from resight.gallery.entries import Name, checked_names
-from resight.gallery.gallery import Answer, answer
-from resight.metrics.calibration import FAR, Threshold, Verified
+from resight.matching.decision import Strictness, Verified
+from resight.metrics.calibration import Threshold
 from resight.options import Embedding
 from resight.runs import load
 from resight.workflows.embed import embed_samples
-from resight.workflows.using import Place, names_of, open_gallery, read_photos, warn_of_doubts
+from resight.workflows.using import (
+    Place,
+    embed_probes,
+    names_of,
+    open_gallery,
+    read_photos,
+    warn_of_doubts,
+)
 
 if TYPE_CHECKING:
     from resight.models.backbones import OwnBackbone
@@ -38,6 +46,8 @@ class Enrolled:
 
 @dataclass(frozen=True)
 class Searched:
+    """threshold: The cosine that as many strangers' best items pass. Decisions do not go by it."""
+
     answers: list[Answer]
     threshold: Threshold
     items: int
@@ -108,24 +118,34 @@ def search(
     *,
     gallery: Place | None = None,
     k: int = 5,
-    far: float = FAR,
+    far: float | None = None,
+    threshold: float | None = None,
     exact: bool = False,
     backbone: "OwnBackbone | None" = None,
     on_event: Listener = log_notes,
     **options: Any,
 ) -> Searched:
-    """Who is in each photo? `far` is the share of strangers that may be given a name."""
-    how = checked(Embedding, options)
+    """Who is in each photo? Photos that a table puts in one encounter get one answer.
+
+    `far` is the share of strangers that may be matched, and `threshold` the least probability for
+    a match. Given neither, `far` is 0.01.
+    """
+    how, rate = checked(Embedding, options), Strictness(far, threshold).rate
     require_count(k=k)
     model = load(run, how.device, backbone)
-    model.threshold(far)  # a slip shows before the embedding
+    warn_of_doubts(model, rate, on_event, how.flip)
     with open_gallery(run, gallery, model, writes=False) as store:
-        vectors, samples = embed_samples(model, read_photos(photos, how, on_event), how, on_event)
-        found, threshold = store.search(vectors, k, far=far, exact=exact), store.threshold(far)
-        answers = list(map(answer, samples.sources, found))
-        result = Searched(answers, threshold, len(store), store.identities)
-    warn_of_doubts(threshold, model, on_event, how.flip)
-    return result
+        vectors, samples = embed_probes(model, photos, how, on_event)
+        answers = store.identify(
+            vectors,
+            k,
+            far=far,
+            threshold=threshold,
+            encounters=samples.encounters,
+            sources=samples.sources,
+            exact=exact,
+        )
+        return Searched(answers, store.threshold(rate), len(store), store.identities)
 
 
 def verify(
@@ -133,18 +153,18 @@ def verify(
     first: Place,
     second: Place,
     *,
-    far: float = FAR,
+    far: float | None = None,
+    threshold: float | None = None,
     backbone: "OwnBackbone | None" = None,
     on_event: Listener = log_notes,
     **options: Any,
 ) -> Verified:
-    """Are two photos of one individual? `far` is the share of other pairs that may pass."""
-    how = checked(Embedding, options)
-    model = load(run, how.device, backbone)
-    threshold, sides = model.threshold(far), []
+    """Are two photos of one individual? `far` and `threshold` are as for `search`."""
+    how, asked = checked(Embedding, options), Strictness(far, threshold)
+    model, sides = load(run, how.device, backbone), []
+    warn_of_doubts(model, asked.rate, on_event, how.flip)
     for place in (first, second):
         if len(found := read_photos(place, how, on_event)) > 1:
             raise InputError(f"verify takes single photos, but {place} holds {len(found):,}.")
-        sides.append(embed_samples(model, found, how, on_event).vectors)
-    warn_of_doubts(threshold, model, on_event, how.flip)
-    return Verified.of(sides[0][0], sides[1][0], threshold)
+        sides.append(embed_samples(model, found, how, on_event).vectors[0])
+    return Verified.of(sides[0], sides[1], model.calibrated, asked)

@@ -45,8 +45,9 @@ def judge_afresh(
     """Two scouts, each trained on half the data, mark what is doubtful in the other half. The judge
     is then trained on the rest. Returns its embeddings, and the samples that could be read.
     """
-    asked = layered(asked.model_dump(), {"cross_validate": False, "validation_share": 0})
-    whole = replace(found, splits=None)
+    plain = {"cross_validate": False, "refit": False, "validation_share": 0, "dates": False}
+    asked = layered(asked.model_dump(), plain)
+    whole = replace(found, splits=None, days=None)
     if not (asked.time or asked.epochs):
         usual = make_plan(asked, profile(whole), Hardware()).config.time or ""
         asked = layered(asked.model_dump(), {"time": f"{min(int(usual[:-1]), _MOST_MINUTES)}m"})

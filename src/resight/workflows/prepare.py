@@ -28,7 +28,9 @@ from resight.workflows.evaluate import seen_by
 
 @dataclass(frozen=True)
 class Prepared:
-    """folds: The further splits of a cross-validation. seconds: Planned for each training."""
+    """folds: The further splits of a cross-validation. seconds: Planned for each training.
+    has_test: The data brought its own test split, which no model may learn from.
+    """
 
     config: Config
     samples: Samples
@@ -36,6 +38,7 @@ class Prepared:
     inputs: np.ndarray
     caveats: list[str]
     seconds: float
+    has_test: bool
 
 
 def prepare(
@@ -60,7 +63,8 @@ def prepare(
         sizes = (np.bincount(each[each.rows_in(TRAIN)].codes) for each in (samples, *folds))
         choose_batch(plan, min(sizes, key=len))
     _announce(plan, asked, emit)
-    return Prepared(plan.config, samples, folds, inputs, caveats, plan.training_seconds)
+    seconds, has_test = plan.training_seconds, plan.profile.has_test
+    return Prepared(plan.config, samples, folds, inputs, caveats, seconds, has_test)
 
 
 def planned(
@@ -78,7 +82,7 @@ def planned(
         size = pixels(config.size) if config.size and found.vectors is None else None
         samples, inputs = cache(found, size, config, spill, emit)
         protocol.report_copies(samples, emit)
-        samples, caveats = protocol.settle_bursts(samples, 2 * protocol.FEWEST, emit)
+        samples, caveats = protocol.settle_encounters(samples, 2 * protocol.FEWEST, emit)
         return divide(samples, config), inputs, caveats
 
     device = pick_device(asked.device)
@@ -128,9 +132,9 @@ def _describe_split(samples: Samples, emit: Listener) -> list[str]:
 def _announce(plan: Plan, asked: Config, emit: Listener) -> None:
     for reason, settings in plan.reasons.items():
         emit(Note(f"Chose {'; '.join(f'{k}={v}' for k, v in settings.items())}: {reason}."))
-    for_images = ["size", "warp", "crop", "mirror", "color_jitter", "erasing"]
+    for_images = ["size", "warp", "crop", "mirror", "color_jitter", "lighting", "erasing"]
     if not plan.profile.size and (idle := [name for name in for_images if getattr(asked, name)]):
-        emit(Note(f"These settings do nothing to vectors: {some_of(idle, 6)}.", warning=True))
+        emit(Note(f"These settings do nothing to vectors: {some_of(idle, 7)}.", warning=True))
     can_mirror = plan.config.fit == "descent" and plan.profile.size and not plan.profile.strokes
     if can_mirror and "mirror" not in asked.model_fields_set:
         emit(Note("Chose mirror=False: flanks differ. For people or vehicles, give --mirror."))

@@ -32,7 +32,7 @@ class Scoreboard:
         }
         tables = [samples]
         if other:
-            how = Config(cameras=prepared.config.cameras, bursts=prepared.config.bursts)
+            how = Config(**prepared.config.model_dump(include={"cameras", "bursts", "dates"}))
             found, shape = protocol.scored_part(read(other, how, emit)), prepared.inputs.shape[1:3]
             widths = [0 if t.vectors is None else t.vectors.shape[1] for t in (found, samples)]
             if widths[0] != widths[1]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from resight.errors import InputError, require_extra
 from resight.events import Listener, log_notes
 from resight.gallery import Gallery
-from resight.metrics.calibration import FAR
+from resight.matching.decision import Strictness
 from resight.runs import load
 from resight.training.stopping import on_signals, stop_at_once
 from resight.workflows.using import Place, open_gallery, warn_of_doubts
@@ -27,7 +27,8 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
-    far: float = FAR,
+    far: float | None = None,
+    threshold: float | None = None,
     device: str | None = None,
     backbone: "OwnBackbone | None" = None,
     on_event: Listener = log_notes,
@@ -42,21 +43,20 @@ def serve(
 
     from resight.serving.app import create_app
 
-    token = token or os.environ.get("RESIGHT_TOKEN")
+    token, usual = token or os.environ.get("RESIGHT_TOKEN"), Strictness(far, threshold)
     # Uvicorn passes a signal on once it has stopped, and the gallery must still be closed.
     with on_signals(stop_at_once), _listener(host, port, token) as listener:
         model = load(run, device, backbone)
         if not model.size:
             raise InputError("The server takes photos, and this model takes vectors.")
-        model.threshold(far)
+        warn_of_doubts(model, usual.rate, on_event)
         # Two connections, so that searches go on during a write.
         with (
             open_gallery(run, gallery, model, True) as writer,
             Gallery(writer.path, model) as reader,
         ):
             writer.wipe()
-            warn_of_doubts(reader.threshold(far), model, on_event)
-            app = create_app(model, reader, writer, far, token)
+            app = create_app(model, reader, writer, usual, token)
             address, port = listener.getsockname()[:2]
             address = f"[{address}]" if ":" in address else address
             on_ready(f"http://{address}:{port}/")

@@ -80,7 +80,7 @@ def checked_loss(config: Config, own: Any) -> Config:
     # It was built for one set of classes, and it would carry one training's state into the next.
     if config.cross_validate or config.refit:
         raise InputError("To train more than once, give loss= a function of (num_classes, dim).")
-    return layered({"turns": False, "cross_validate": False}, given(config))
+    return layered({"turns": False, "cross_validate": False, "refit": False}, given(config))
 
 
 def given(config: Config) -> dict[str, Any]:

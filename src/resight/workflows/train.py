@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,8 @@ def train(
         early: list[Event] = []  # the folder is left alone until everything has been checked
         emit = to_all(listener, early.append)
         prepared = prepare(data, asked, run.path if team.leads else None, emit, team)
+        if resume and run.format < 4 and prepared.has_test:  # its refit would learn from the test
+            prepared = replace(prepared, config=prepared.config.model_copy(update={"refit": False}))
         parts = prepared.config, prepared.samples, prepared.inputs
         emit(Working("Building the model"))
         method = (
@@ -106,7 +109,7 @@ def train(
         if method.config.tensorboard and team.leads:
             emit = to_all(emit, stack.enter_context(tensorboard_log(run.path / runs.TENSORBOARD)))
         try:
-            finish(run, prepared, method.fit(prepared.folds, started, run, emit), team, emit)
+            finish(run, prepared, method.fit(prepared, started, run, emit), team, emit)
         except Diverged as error:
             team.by_leader(partial(run.record, error.finding))
             raise InputError(f"{error} The best model and the last checkpoint are kept.") from None

@@ -1,7 +1,9 @@
 """What the commands that put a model to work share: the model, the gallery, and the photos."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,11 @@ from resight.data.thumbnails import Thumbnails
 from resight.errors import InputError, counted
 from resight.events import Listener, Note
 from resight.gallery import Gallery
-from resight.metrics.calibration import Threshold
+from resight.labels import Codebook
 from resight.models.embedder import Embedder
+from resight.options import Embedding
 from resight.runs import EMBEDDINGS, GALLERY, THUMBNAILS, Run
+from resight.workflows.embed import Embedded, embed_samples
 
 Place = str | os.PathLike[str]
 
@@ -29,8 +33,10 @@ def read_photos(
 
 
 def open_gallery(run: Place, path: Place | None, model: Embedder, writes: bool) -> Gallery:
-    """With no path, the run's own. That starts with the run's data, and is a file once changed."""
-    if path is not None:
+    """With no path or the run's folder, the run's own. That starts with the run's data, and is a
+    file once changed.
+    """
+    if path is not None and not _is_run_itself(path, run):
         if not (writes or Path(path).expanduser().is_file()):
             raise InputError(f"There is no gallery at {path}. resight enroll makes one.")
         return Gallery(path, model)
@@ -45,6 +51,11 @@ def open_gallery(run: Place, path: Place | None, model: Embedder, writes: bool) 
             if gallery.is_new:  # another process may have been quicker
                 _enrol_the_data(opened, gallery)
     return gallery
+
+
+def _is_run_itself(path: Place, run: Place) -> bool:
+    folder = Path(path).expanduser()
+    return folder.is_dir() and folder.samefile(Path(run).expanduser())
 
 
 def _enrol_the_data(run: Run, gallery: Gallery) -> None:
@@ -63,20 +74,37 @@ def names_of(samples: Samples) -> list[Any]:
     ]
 
 
-def warn_of_doubts(
-    threshold: Threshold, model: Embedder, emit: Listener, flip: bool = False
-) -> None:
-    """Of why more strangers may be accepted than was asked for."""
+def embed_probes(
+    model: Embedder, photos: Place | Iterable[Place], how: Embedding, emit: Listener
+) -> Embedded:
+    """Their only encounters are those that a table gives. Dates, folders and labels have no say."""
+    found = read_photos(photos, how, emit)
+    if found.encounters is not None and found.boxes is not None:
+        found = replace(found, encounters=_one_to_a_photo(found))
+    return embed_samples(model, found, how.model_copy(update={"bursts": False}), emit)
+
+
+def _one_to_a_photo(samples: Samples) -> np.ndarray:
+    """An encounter with two boxes in one photo shows two individuals, so its rows stay apart."""
+    encounters = samples.columns()["encounters"].tolist()
+    boxes = Counter(
+        pair[:2] for pair in set(zip(encounters, samples.paths, samples.keys, strict=True))
+    )
+    crowded = {encounter for (encounter, _), count in boxes.items() if count > 1}
+    return Codebook().encode((e, row * (e in crowded)) for row, e in enumerate(encounters))
+
+
+def warn_of_doubts(model: Embedder, far: float, emit: Listener, flip: bool = False) -> None:
+    """Of why the share of strangers that are matched may differ from what was asked for."""
     calibration = model.calibrated
     if why := calibration.caveat or "they were measured without --flip" * flip:
         emit(Note(f"The thresholds are rough: {why}.", warning=True))
-    if not threshold.supported:
-        held = counted(calibration.identities[-1] + 1, "held-out identity")
-        lowest = f" (only {threshold.lowest_far:.2g} and up)" * (threshold.lowest_far < 0.5)
+    if far < calibration.lowest_far:
+        tried = counted(calibration.evidence, "identity")
         emit(
             Note(
-                f"{held} cannot support a false-accept rate of {threshold.far:g} here{lowest}, "
-                "so the threshold is an estimate.",
+                f"{tried} cannot support a false-accept rate of {far:g}. A match therefore needs "
+                'stronger evidence, and more answers are "unsure".',
                 warning=True,
             )
         )

@@ -1,0 +1,1 @@
+"""From embeddings to answers: scoring individuals, calibration, and the decision."""
