@@ -36,7 +36,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             data = options.omniglot / "images_background"
             run = resight.train(
-                data, folder, loss=text, epochs=options.epochs, validation_share=0.1
+                data, folder, loss=text, epochs=options.epochs, validation_share=0.1, refit=False
             )
             scores = resight.evaluate_run(run, options.omniglot / "images_evaluation").scores
         print_row(f"`{text}`", f"{100 * scores.map:.1f}", f"{100 * scores.cmc[0]:.1f}")

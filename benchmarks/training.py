@@ -67,9 +67,8 @@ def main():
         if not rows:
             print_header("Seed", *figures, "Epochs", "Seconds")
         training = result["training"]
-        rows.append(
-            [*(100 * rate for rate in figures.values()), training["epochs"], training["seconds"]]
-        )
+        epochs = training["epochs"] + training["refit_epochs"]
+        rows.append([*(100 * rate for rate in figures.values()), epochs, training["seconds"]])
         print_row(seed, *(f"{value:.1f}" for value in rows[-1]))
     print_row("Mean", *(f"{value:.1f}" for value in np.mean(rows, axis=0)))
 

@@ -33,7 +33,8 @@ def main():
     for owner, name in [(Learner, "step"), (Monitor, "stepped"), (Monitor, "validated")]:
         timed(owner, name, seconds)
     with tempfile.TemporaryDirectory() as folder:
-        run = resight.train(data, folder, **dict(setting.split("=", 1) for setting in settings))
+        given = dict(setting.split("=", 1) for setting in settings)
+        run = resight.train(data, folder, refit=False, **given)
         steps, findings = run.metrics["training"]["steps"], len(run.metrics["findings"])
         print_header("Backbone", "Steps", "A step", "Watching", "Findings")
         cost = (

@@ -8,7 +8,7 @@ from PIL import Image
 
 import resight
 from resight.cli import commands
-from resight.report.run_page import verdict
+from resight.report.verdict import verdict
 from tests.pictures import write
 
 NAME = "<img src=x onerror=document.title='hacked'> $a_$"
@@ -67,17 +67,25 @@ def test_a_report_is_rebuilt_from_the_folder_alone(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("after", "findings", "words"),
+    ("after", "findings", "in_use", "words"),
     [
-        (0.2, [], "did not help"),
-        (0.35, [], "overlap"),
-        (0.9, [{}], "1 finding"),
-        (0.9, [], "worked"),
+        (0.2, [], {}, "did not help"),
+        (0.35, [], {}, "overlap"),
+        (0.9, [{}], {}, "1 finding"),
+        (0.9, [], {"doubts": ["one sitting"]}, "one sitting"),
+        (0.9, [], {"doubts": ["few identities"]}, "Too few"),
+        (0.9, [], {"doubts": ["seen by an earlier run"]}, "started from"),
+        (0.9, [], {"top1": 0.3}, "will be wrong"),
+        (0.9, [], None, "no forecast"),
+        (0.9, [], {}, "worked"),
     ],
 )
-def test_the_verdict_claims_no_more_than_the_scores(after, findings, words):
-    scores = {
+def test_the_verdict_claims_no_more_than_the_scores(after, findings, in_use, words):
+    metrics = {
         name: {"map": value, "intervals": {"map": [value - 0.05, value + 0.05]}}
         for name, value in {"test": after, "untrained": 0.3}.items()
     }
-    assert words in verdict(scores | {"findings": findings, "caveats": []}).text
+    if in_use is not None:
+        metrics["in_use"] = {"top1": 0.9, "doubts": []} | in_use
+    text, is_good = verdict(metrics | {"findings": findings, "caveats": []})
+    assert (words in text, is_good) == (True, words == "worked")

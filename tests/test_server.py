@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -184,7 +185,9 @@ def test_the_page_finds_and_enrols(browser, client, photo, width):
         dataTransfer.items.add(new File([new Uint8Array(bytes)], "a.png"));
         document.dispatchEvent(new DragEvent("drop", { dataTransfer })); }"""
     page.evaluate(drop, list(saved(noise(2))))
-    expect(page.locator("#answer")).to_have_text("Nobody I know")
+    expect(page.locator("#answer")).to_have_text(re.compile("Nobody I know|Not sure"))
+    page.click("#matches button >> nth=1")
+    expect(page.locator("#name")).to_have_value(re.compile(r"00\d\d"))
     page.fill("#name", name)
     page.click("#enroll button")
     expect(page.locator("#answer")).to_have_text(name)

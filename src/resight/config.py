@@ -209,7 +209,7 @@ class Config(Training):
     fit: Literal["descent", "whitening"] | None = None
     """Train by gradient descent, or keep the backbone and compute a whitening head."""
     shrinkage: float | None = Field(default=None, gt=0, le=1)
-    """For whitening: how little it trusts the data. At 1 it does not whiten."""
+    """How little the head's whitening trusts the data, with either fit. At 1 there is none."""
     loss: str | None = None
     """A loss or a sum of them, such as "arcface(margin=0.3) + 0.5 * triplet"."""
     cross_validate: bool | None = None

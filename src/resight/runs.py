@@ -282,6 +282,6 @@ def upgraded(settings: dict[str, Any]) -> dict[str, Any]:
     if is_resolved and "fit" not in settings:
         settings = _BEFORE_FORMAT_2 | settings
     if is_resolved and "dates" not in settings:  # before format 4
-        lighting = 0 if settings["fit"] == "descent" else None
-        settings = {"dates": False, "lighting": lighting, "refit": False} | settings
+        descent = {"lighting": 0, "shrinkage": 1} if settings["fit"] == "descent" else {}
+        settings = {"dates": False, "refit": False} | settings | descent
     return settings

@@ -76,8 +76,8 @@ def test_a_copy_across_a_given_split_is_reported(tmp_path):
 
 def test_bursts_and_near_duplicates_are_one_encounter(tmp_path):
     write_identities(tmp_path)
-    for name, clock in {"a": "23:59:30", "b": "23:59:58", "c": "12:00:00"}.items():
-        write(tmp_path, f"id0/{name}.png", f"id1/{name}.png", taken=f"2024:05:01 {clock}")
+    for name, clock in {"a": "03 23:59:30", "b": "04 00:00:08", "c": "02 12:00:00"}.items():
+        write(tmp_path, f"id0/{name}.png", f"id1/{name}.png", taken=f"2024:05:{clock}")
     Image.open(tmp_path / "id0/0.png").point(lambda v: v + 4).save(tmp_path / "id0/brighter.png")
     samples = prepared(tmp_path)[0].samples
     view = dict(zip(samples.paths, samples.views, strict=True))

@@ -29,14 +29,14 @@ def test_strangers_pass_at_the_rate_asked_for(calibration, identities, each, far
     assert far / 2 < np.mean((strangers @ gallery.T).max(1) > threshold.score) < 2 * far
 
 
-def test_a_few_held_out_identities_still_give_a_rough_threshold():
+def test_a_few_held_out_identities_give_a_cautious_threshold():
     gallery, strangers = people(100, 8, seed=1)[0], people(4000, 1, seed=2)[0]
     thresholds = [
         Calibration.of(*people(8, 8, seed)).threshold(0.05, 100, 800) for seed in range(9)
     ]
     rates = [np.mean((strangers @ gallery.T).max(1) > each.score) for each in thresholds]
     assert not any(each.supported for each in thresholds)
-    assert 0.005 < np.median(rates) < 0.5
+    assert np.median(rates) < 0.05
 
 
 def test_a_rate_that_the_data_cannot_show_is_flagged(calibration):

@@ -30,7 +30,7 @@ def chosen(profile, hardware=LAPTOP, **settings):
 @pytest.mark.parametrize("profile", [PHOTOS, FEW_PHOTOS, STROKES, VECTORS])
 def test_the_choices_are_whole_and_replay_on_any_machine(profile, hardware, budget):
     config = chosen(profile, hardware, **budget)
-    optional = {"recipe", "time", "epochs", "shrinkage", "weights", "start_from", "micro_batch"}
+    optional = {"recipe", "time", "epochs", "weights", "start_from", "micro_batch"}
     optional |= {"identity_depth", "exclude", "device", *["size"] * (profile is VECTORS)}
     assert {name for name, value in config if value is None} <= optional
     assert config.p * config.k % hardware.ranks == 0
@@ -65,13 +65,26 @@ def test_mirroring_is_never_assumed_and_turns_are_for_drawings():
 
 
 def test_few_identities_are_cross_validated_where_the_budget_allows():
-    assert chosen(FEW_PHOTOS).cross_validate
+    assert not chosen(FEW_PHOTOS).cross_validate
     assert chosen(FEW_PHOTOS, time="20m").cross_validate
     assert not chosen(replace(FEW_PHOTOS, has_test=True), time="20m").cross_validate
     assert not chosen(PHOTOS, time="9h").cross_validate
     short = make_plan(Config(time="20s"), FEW_PHOTOS, LAPTOP)
     assert not short.config.cross_validate
     assert any("need more --time" in reason for reason in short.reasons)
+
+
+def test_measuring_takes_under_a_third_of_the_time():
+    for folds in (False, True):
+        plan = make_plan(Config(time="3m", cross_validate=folds), FEW_PHOTOS, LAPTOP)
+        assert plan.config.refit
+        assert plan.folds * plan.scored_share(plan.folds) < 1 / 3
+
+
+def test_light_is_varied_only_where_the_photos_show_day_and_night():
+    assert (
+        chosen(replace(FEW_PHOTOS, day_and_night=True)).lighting > chosen(FEW_PHOTOS).lighting == 0
+    )
 
 
 def test_a_given_setting_stays_and_is_given_no_reason():

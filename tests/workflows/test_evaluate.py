@@ -105,7 +105,7 @@ def test_flip_averages_an_image_with_its_mirror(run, beetles):
         model.embed(image, flip=True)[0], mean / np.linalg.norm(mean), atol=1e-3
     )
     test = run.samples[run.samples.splits == "test"]
-    vectors = model.embed((beetles / path for path in test.paths), flip=True)
+    vectors = run.model(held_out=True).embed((beetles / path for path in test.paths), flip=True)
     expected = resight.evaluate(vectors, test.labels, query_cameras=test.cameras).map
     assert resight.evaluate_run(run, flip=True).scores.map == pytest.approx(expected)
     assert expected != pytest.approx(run.metrics["test"]["map"])

@@ -10,6 +10,7 @@ from torch import nn
 import resight
 from resight import InputError
 from resight.config_files import RECIPES
+from resight.data.protocol import Trial
 from resight.data.samples import VALIDATION
 from tests.pictures import write_identities
 
@@ -31,8 +32,12 @@ def test_a_benchmark_recipe_trains_on_the_whole_training_split(tmp_path, name, d
 
 def test_training_starts_from_an_earlier_run(run, beetles, tmp_path):
     further = resight.train(beetles, tmp_path / "a", start_from=run, epochs=1, p=8)
-    assert further.metrics["untrained"] == run.metrics["test"]
-    assert further.metrics["caveats"] == []
+    test = run.samples.rows_in("test")
+    before = Trial.of(run.samples, "test").scores(run.embeddings[test])
+    assert further.metrics["untrained"]["map"] == pytest.approx(before.map)
+    assert further.metrics["caveats"] == ["seen identities"]
+    assert "seen by an earlier run" in further.metrics["in_use"]["doubts"]
+    assert further.is_refitted  # no validation on identities that it knows has held it back
     with pytest.raises(InputError, match="dim was 128, not 64"):
         resight.train(beetles, tmp_path / "b", start_from=run, dim=64)
     with pytest.raises(InputError, match="starts from"):

@@ -1,13 +1,16 @@
 """Cross-validation, refitting, and keeping a backbone frozen."""
 
+import shutil
+
 import numpy as np
 import pytest
 import timm
 import torch
 
 import resight
-from resight import InputError, losses
+from resight import InputError, losses, runs
 from resight.config import Config
+from resight.data.protocol import Trial
 from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION
 from resight.events import Working
 from resight.models import backbones
@@ -68,25 +71,42 @@ def test_a_given_test_split_is_not_cross_validated(tmp_path):
 
 
 def test_a_refit_is_delivered_but_never_scored(run, beetles, tmp_path):
-    refitted = resight.train(beetles, tmp_path / "run", epochs=8, backbone="small", p=8, refit=True)
-    assert refitted.metrics["test"] == run.metrics["test"]
-    for flip in (False, True):
-        ours, theirs = (resight.evaluate_run(each, flip=flip) for each in (refitted, run))
-        assert ours.scores.map == theirs.scores.map
-    paths = [beetles / path for path in refitted.samples.paths]
-    np.testing.assert_allclose(refitted.model().embed(paths), refitted.embeddings, atol=1e-5)
-    assert not np.allclose(refitted.embeddings, run.embeddings, atol=0.01)
-    state = torch.load(refitted.checkpoint(1), weights_only=True)
+    plain = resight.train(beetles, tmp_path / "run", epochs=8, backbone="small", p=8, refit=False)
+    test = Trial.of(run.samples, TEST)
+    scored, delivered = (
+        test.scores(run.model(held_out=held_out).embed(test.samples.sources)).map
+        for held_out in (True, False)
+    )
+    assert run.metrics["test"]["map"] == resight.evaluate_run(run).scores.map
+    assert run.metrics["test"]["map"] == pytest.approx(scored) != delivered
+    np.testing.assert_allclose(run.model().embed(run.samples.sources), run.embeddings, atol=1e-5)
+    assert not np.allclose(plain.embeddings, run.embeddings, atol=0.01)
+    state = torch.load(run.path / runs.FINAL_CHECKPOINT, weights_only=True)
     assert len(state["loss"]["losses.cosface.weight"]) == 24
+    assert run.metrics["training"]["refit_epochs"] == pytest.approx(8, abs=0.3)
 
     (tmp_path / "tested").mkdir()
     for name in names(run.samples, *SCORED):
         (tmp_path / "tested" / name).symlink_to(beetles / name)
-    assert resight.evaluate_run(run, tmp_path / "tested").caveats == []
-    assert resight.evaluate_run(refitted, tmp_path / "tested").caveats == ["seen identities"]
-    resight.train(beetles, refitted, overwrite=True, **QUICK)
-    assert not refitted.is_refitted
-    assert not refitted.checkpoint(1).exists()
+    assert resight.evaluate_run(plain, tmp_path / "tested").caveats == []
+    assert resight.evaluate_run(run, tmp_path / "tested").caveats == ["seen identities"]
+    again = shutil.copytree(run.path, tmp_path / "again")
+    again = resight.train(beetles, again, overwrite=True, refit=False, **QUICK)
+    assert not again.is_refitted
+    assert not list(again.path.glob("checkpoint-*"))
+
+
+@pytest.mark.parametrize("dim", [0, 16])
+def test_a_trained_model_embeds_as_it_was_whitened(beetles, tmp_path, dim):
+    settings = QUICK | {"dim": dim, "validation_share": 0}
+    plain, white = (
+        resight.train(beetles, tmp_path / str(s), shrinkage=s, **settings) for s in (1, 0.5)
+    )
+    for held_out, stored in [(True, white.held_out_embeddings), (False, white.embeddings)]:
+        vectors = white.model(held_out=held_out).embed(white.samples.sources)
+        np.testing.assert_allclose(vectors, stored, atol=1e-4)
+    before, after = (resight.evaluate(r.embeddings, r.samples.labels).map for r in (plain, white))
+    assert after > before
 
 
 def test_a_loss_object_serves_one_training(beetles, tmp_path):
@@ -189,10 +209,18 @@ def test_folds_that_were_not_asked_for_never_refuse_the_data(tmp_path):
         prepare(data, Config(time="1h", cross_validate=True), tmp_path, lambda _: None)
 
 
-@pytest.mark.parametrize(("best_step", "steps"), [(0, None), (6, 6)])
-def test_a_refit_stops_where_validation_did(beetles, tmp_path, monkeypatch, best_step, steps):
-    monkeypatch.setattr(Position, "is_bettered_by", lambda at, _: at.step <= best_step)
-    run = resight.train(beetles, tmp_path / "run", **QUICK | {"epochs": 4}, refit=True)
-    assert run.is_refitted == bool(steps)
-    if steps:
-        assert torch.load(run.checkpoint(1), weights_only=True)["position"]["step"] == steps
+def test_a_refit_is_as_short_as_validation_chose(beetles, tmp_path, monkeypatch):
+    monkeypatch.setattr(Position, "is_bettered_by", lambda at, _: at.step <= 6)
+    training = resight.train(beetles, tmp_path / "run", **QUICK | {"epochs": 4}).metrics["training"]
+    assert (training["best_step"], training["steps"]) == (6, 12)
+    assert training["refit_epochs"] == pytest.approx(2, abs=0.3)
+
+
+@pytest.mark.parametrize(("lr", "is_refitted"), [(0.01, True), (1e4, False)])
+def test_held_back_samples_overrule_a_validation_that_saw_no_gain(
+    tmp_path, monkeypatch, lr, is_refitted
+):
+    monkeypatch.setattr(Position, "is_bettered_by", lambda at, _: not at.step)
+    data = resight.gaussian_clusters(60, difficulty=0.3)
+    run = resight.train(data, tmp_path, epochs=10, lr=lr, weight_decay=0)
+    assert run.is_refitted == is_refitted

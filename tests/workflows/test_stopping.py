@@ -1,3 +1,4 @@
+import itertools
 import signal
 import subprocess
 import sys
@@ -27,10 +28,11 @@ def interruptible():
 
 
 def signal_at(monkeypatch, when, *numbers):
-    step = Learner.step
+    """`when` counts the steps of all the trainings."""
+    step, steps = Learner.step, itertools.count(1)
 
     def signalled(learner, batch, labels, number, progress):
-        for each in numbers if number == when else ():
+        for each in numbers if next(steps) == when else ():
             signal.raise_signal(each)
         return step(learner, batch, labels, number, progress)
 
@@ -55,6 +57,18 @@ def test_a_signal_loses_no_step_and_changes_nothing(
         ours, theirs = (torch.load(r.checkpoint(0), weights_only=True) for r in (run, unbroken))
         torch.testing.assert_close(ours[name], theirs[name], rtol=0, atol=0)
     assert (run.embeddings == unbroken.embeddings).all()
+
+
+@pytest.mark.parametrize(("when", "checkpoint"), [(15, "refit"), (23, "final")])
+def test_a_refit_resumes_exactly(unbroken, beetles, tmp_path, monkeypatch, when, checkpoint):
+    signal_at(monkeypatch, when, signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        resight.train(beetles, tmp_path, **SETTINGS)
+    state = torch.load(tmp_path / f"checkpoint-{checkpoint}.pt", weights_only=True)
+    assert 0 < state["position"]["progress"] < 1
+    run = resight.train(beetles, tmp_path, resume=True)
+    assert (run.embeddings == unbroken.embeddings).all()
+    assert run.metrics["in_use"] == unbroken.metrics["in_use"]
 
 
 def test_a_second_signal_stops_at_once(beetles, tmp_path, monkeypatch):
@@ -95,7 +109,7 @@ def test_a_timed_run_resumed_in_a_later_fold_spends_what_is_left(beetles, tmp_pa
 
     def slow_step(*arguments):
         hours[0] += 1
-        if hours[0] == 25:
+        if hours[0] == 6:
             signal.raise_signal(signal.SIGINT)
         return step(*arguments)
 

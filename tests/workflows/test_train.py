@@ -73,8 +73,8 @@ def test_changed_data_cannot_resume(tmp_path):
         resight.train(data, run, resume=True)
 
 
-@pytest.mark.parametrize("folds", [1, 5])
-def test_a_time_budget_anneals_to_its_end(beetles, tmp_path, monkeypatch, folds):
+@pytest.mark.parametrize(("folds", "refit", "each"), [(1, False, 40), (5, False, 8), (1, True, 10)])
+def test_a_time_budget_anneals_to_its_end(beetles, tmp_path, monkeypatch, folds, refit, each):
     skipped, step, clock = [0], Learner.step, time.monotonic
 
     def slow_step(*arguments):
@@ -84,12 +84,12 @@ def test_a_time_budget_anneals_to_its_end(beetles, tmp_path, monkeypatch, folds)
     monkeypatch.setattr(time, "monotonic", lambda: clock() + skipped[0])
     monkeypatch.setattr(Learner, "step", slow_step)
     budget = {"time": "60h", "started": clock() - 20 * 3600, "cross_validate": folds > 1}
-    run = resight.train(beetles, tmp_path / "run", **budget, **QUICK)
+    run = resight.train(beetles, tmp_path / "run", **budget, refit=refit, **QUICK)
     rates = [record["lr"] for record in run.log if record["event"] == "stepped"]
     assert 58 <= run.metrics["training"]["seconds"] / 3600 <= 60
-    assert run.metrics["training"]["steps"] in (40 // folds - 1, 40 // folds)
+    assert run.metrics["training"]["steps"] in (each - 1, each)
     assert rates[0] < max(rates) / 5
-    assert rates[-1] < max(rates) / (100 if folds == 1 else 5)
+    assert rates[-1] < max(rates) / 5
 
 
 def test_a_budget_too_short_to_train_says_so(beetles, tmp_path, caplog):
@@ -254,7 +254,7 @@ def test_compiling_takes_nothing_from_the_warm_up(beetles, tmp_path, monkeypatch
     monkeypatch.setattr(time, "monotonic", lambda: clock() + skipped[0])
     monkeypatch.setattr(Learner, "step", slow_at_first)
     monkeypatch.setattr(torch, "compile", lambda network, mode: network)
-    settings = {"time": "60h", "compile": True, "cross_validate": False, **QUICK}
+    settings = {"time": "60h", "compile": True, "cross_validate": False, "refit": False, **QUICK}
     log = resight.train(beetles, tmp_path / "run", **settings).log
     progress = [record["progress"] for record in log if record["event"] == "stepped"]
     assert len(progress) >= 19

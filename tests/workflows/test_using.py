@@ -21,16 +21,6 @@ def own(run, tmp_path):
     return shutil.copytree(run.path, tmp_path / "run")
 
 
-@pytest.fixture
-def result(command):
-    def call(*arguments):
-        code, out, err = command(*arguments, "--json")
-        assert code == 0, err
-        return json.loads(out)
-
-    return call
-
-
 def test_search_works_straight_after_train_and_learns_new_names(result, own, beetles, tmp_path):
     known, new = beetles / "0003" / "0003_c1_0.jpg", write(tmp_path, "new.png") / "new.png"
     first, second = result("search", own, known, new)["answers"]
@@ -88,9 +78,11 @@ def test_verify_goes_by_the_held_out_threshold(result, run, beetles):
     same, different = (result("verify", run, paths[0], path, "--far", 0.05) for path in paths[1:])
     assert (same["same"], different["same"]) == (True, False)
     assert different["score"] == pytest.approx(run.embeddings[0] @ run.embeddings[50], abs=1e-5)
+    assert same["probability"] > 0.9 > 0.5 > different["probability"]
     rows = run.samples.rows_in("test", "validation")
-    scores, labels = run.embeddings[rows] @ run.embeddings[rows].T, run.samples.labels[rows]
-    assert 0.02 < np.mean(scores[labels[:, None] != labels] > same["threshold"]["score"]) < 0.1
+    vectors, labels = run.held_out_embeddings[rows], run.samples.labels[rows]
+    scores = vectors @ vectors.T
+    assert 0 < np.mean(scores[labels[:, None] != labels] > same["threshold"]["score"]) < 0.05
 
 
 def test_cluster_groups_photos_and_finds_copies(result, run, beetles, tmp_path):
@@ -164,14 +156,21 @@ def test_an_export_stands_alone_and_shares_the_runs_gallery(exported, own, beetl
 
 
 def test_an_export_is_scored_as_its_run_is(exported, run, beetles):
-    ours, theirs = (resight.evaluate_run(model, beetles).scores.map for model in (exported, run))
-    assert ours == pytest.approx(theirs, abs=1e-3)
+    ours, theirs = (resight.evaluate_run(model, beetles) for model in (exported, run))
+    assert ours.scores.map == pytest.approx(theirs.scores.map, abs=1e-3)
+    assert (ours.caveats, theirs.caveats) == (["perhaps seen identities"], ["seen identities"])
 
 
-def test_int8_reports_its_cost(result, own, run, beetles):
+def test_int8_reports_its_cost_on_unseen_identities(result, own, run):
     done = result("export", own, "--int8")
+    assert (resight.load(done["path"]).embed(run.samples.sources) * run.embeddings).sum(
+        1
+    ).min() > 0.9
+    (own / "held-out.safetensors").replace(own / "model.safetensors")
     test = run.samples[run.samples.rows_in("test")]
-    vectors = resight.load(done["path"]).embed(test.sources)
+    vectors = resight.load(result("export", own, "--int8", "--overwrite")["path"]).embed(
+        test.sources
+    )
     assert done["map"] == pytest.approx(run.metrics["test"]["map"])
     assert done["int8_map"] == pytest.approx(
         resight.evaluate(vectors, test.labels, query_cameras=test.cameras).map

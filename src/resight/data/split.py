@@ -59,6 +59,13 @@ def all_for_training(samples: Samples, reserved: np.ndarray) -> Samples:
     return replace(samples, splits=np.where(usable, TRAIN, UNUSED).astype(object))
 
 
+def untaught(samples: Samples, rows: np.ndarray) -> Samples:
+    """The same split, but these rows are not trained on."""
+    splits = samples.columns()["splits"].copy()
+    splits[np.intersect1d(rows, samples.rows_in(TRAIN))] = UNUSED
+    return replace(samples, splits=splits)
+
+
 def later_sightings(samples: Samples, seed: int) -> np.ndarray:
     """The rows of some whole encounters, to stand for the photos that will be searched for.
 

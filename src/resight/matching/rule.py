@@ -12,21 +12,23 @@ STRANGER_SHARE = 0.1
 SAFELY_UNKNOWN = 0.07
 _SAFE_PROMINENCE = 1.7  # which about that share of strangers fall short of, on any data
 _KNOWN_UNKNOWN = 0.04  # later sightings fare a little worse than those that were held back
-_USUAL_SLOPE, _USUAL_NOBODY = 1.2, 2.5
+_USUAL = 1.4, 0.8, -0.8  # sharpness, slope and offset
 _PRIOR_IDENTITIES = 3
 
 
 class Rule(NamedTuple):
     """For a gallery of one size and depth.
 
-    scale: Of strangers' margins.
-    slope, nobody: An individual's logit is slope × lead / scale. That of none of them is nobody.
+    scale: Of strangers' margins. The leads are divided by it.
+    sharpness: Among the individuals, each one's logit is this × its lead.
+    slope, offset: The logit that it is any of them is slope × the first one's lead + offset.
     least_prominence, most_distance: A probe that is beyond both is unknown.
     """
 
     scale: float
+    sharpness: float
     slope: float
-    nobody: float
+    offset: float
     least_prominence: float
     most_distance: float
 
@@ -37,33 +39,25 @@ class Rule(NamedTuple):
         `far_distance` is what the safe share of strangers lie beyond.
         """
         if identities >= RIVALS:
-            return cls(scale, _USUAL_SLOPE, _USUAL_NOBODY, _SAFE_PROMINENCE, -100)
-        return cls(scale, _USUAL_SLOPE, _USUAL_NOBODY, RIVALS, far_distance)
+            return cls(scale, *_USUAL, _SAFE_PROMINENCE, -100)
+        return cls(scale, *_USUAL, RIVALS, far_distance)
 
     @classmethod
     def fitted(
         cls, scale: float, strangers: Standing, known: Standing, ranks: np.ndarray, identities: int
     ) -> "Rule":
         """`ranks` are those of the known probes' own identities, from 0."""
-        # The worst of a few identities may well be better than the worst to come.
-        share = _KNOWN_UNKNOWN * identities / (identities + 20)
-        signs = np.stack([known.prominence.round(3), -known.distance])
-        rising = np.sort(signs)
-        # Both limits lie at one rank: the one that leaves this share beyond the two together.
-        places = np.max([own.searchsorted(s) for own, s in zip(rising, signs, strict=True)], axis=0)
-        prominence, nearness = rising[:, int(np.quantile(places, share))]
-        slope, nobody = _softmax_fit(
-            known.leads / scale, ranks, strangers.leads / scale, identities
-        )
-        return cls(scale, slope, nobody, float(prominence) + 1e-3, -float(nearness))
+        weights = _likeliest(known.leads / scale, ranks, strangers.leads / scale, identities)
+        return cls(scale, *weights, *_limits(known, identities))
 
     def probabilities(self, standing: Standing) -> np.ndarray:
         """[probes, individuals]. What they leave of 1 is the chance that it is none of them."""
-        logits = self.slope / self.scale * standing.leads
-        total = np.logaddexp.reduce(logits[:, :RIVALS], axis=1, initial=self.nobody, keepdims=True)
-        shares = np.exp(logits - total)
-        # Any further ones take their small shares out of nobody's.
-        left, further = np.exp(self.nobody - total), shares[:, RIVALS:]
+        leads = standing.leads / self.scale
+        shares = np.exp(self.sharpness * (leads - leads[:, :1]))
+        listed = np.exp(_log_sigmoid(self.slope * leads[:, :1] + self.offset))
+        shares *= listed / shares[:, :RIVALS].sum(1, keepdims=True)
+        # Any further ones take their small shares out of what is left.
+        left, further = 1 - listed, shares[:, RIVALS:]
         further *= left / (left + further.sum(1, keepdims=True)).clip(1e-300)
         return shares
 
@@ -75,27 +69,42 @@ class Rule(NamedTuple):
         return is_far & (standing.prominence < self.least_prominence)
 
 
-def _softmax_fit(
+def _limits(known: Standing, identities: int) -> tuple[float, float]:
+    """Both lie at one rank: the one that leaves few known probes beyond the two together."""
+    signs = np.stack([known.prominence.round(3), -known.distance])
+    rising = np.sort(signs)
+    places = np.max([own.searchsorted(s) for own, s in zip(rising, signs, strict=True)], axis=0)
+    # The worst of a few identities may well be better than the worst to come.
+    share, error = _KNOWN_UNKNOWN * identities / (identities + 20), 4 / identities
+    prominence, nearness = rising[:, int(np.quantile(places, share))]
+    return float(prominence) + 1e-3, float(error * known.distance.std() - nearness)
+
+
+def _likeliest(
     leads: np.ndarray, ranks: np.ndarray, strangers: np.ndarray, identities: int
-) -> tuple[float, float]:
-    """The likeliest slope and logit of nobody, drawn towards the usual ones if evidence is thin."""
+) -> tuple[float, float, float]:
+    """Sharpness, slope and offset, drawn towards the usual ones if the evidence is thin."""
     from scipy.optimize import minimize
 
     is_listed = ranks < leads.shape[1]
-    right_lead = leads[is_listed, ranks[is_listed]].sum() / len(leads)
-    usual = np.array([np.log(_USUAL_SLOPE), _USUAL_NOBODY])
-
-    def log_total(leads: np.ndarray, slope: float, nobody: float) -> float:
-        top = slope * leads[:, :1]
-        rest = np.log(np.exp(slope * leads - top).sum(1))
-        return np.logaddexp(top[:, 0] + rest, nobody).mean()
+    gaps = (leads - leads[:, :1])[is_listed]
+    right_gap = gaps[np.arange(len(gaps)), ranks[is_listed]].sum()
+    signs, usual = np.where(is_listed, 1, -1), np.array(_USUAL)
 
     def cost(values: np.ndarray) -> float:
-        slope, nobody = np.exp(values[0]), values[1]
-        known = log_total(leads, slope, nobody) - slope * right_lead - nobody * np.mean(~is_listed)
-        new = log_total(strangers, slope, nobody) - nobody
-        prior = np.sum((values - usual) ** 2 * [1, 0.1]) * _PRIOR_IDENTITIES / identities / 2
+        sharpness, slope, offset = values
+        which = np.log(np.exp(sharpness * gaps).sum(1)).sum() - sharpness * right_gap
+        known = which / len(leads) - _log_sigmoid(signs * (slope * leads[:, 0] + offset)).mean()
+        new = -_log_sigmoid(-slope * strangers[:, 0] - offset).mean()
+        prior = (
+            np.sum((values - usual) ** 2 * [0.3, 0.3, 0.03]) * _PRIOR_IDENTITIES / identities / 2
+        )
         return (1 - STRANGER_SHARE) * known + STRANGER_SHARE * new + prior
 
-    log_slope, nobody = minimize(cost, usual, method="L-BFGS-B", tol=1e-5).x
-    return float(np.exp(log_slope)), float(nobody)
+    bounds = [(0.1, None), (0.1, None), (None, None)]
+    sharpness, slope, offset = minimize(cost, usual, bounds=bounds, tol=1e-6).x.tolist()
+    return sharpness, slope, offset
+
+
+def _log_sigmoid(logits: np.ndarray) -> np.ndarray:
+    return -np.logaddexp(0, -logits)

@@ -90,8 +90,8 @@ def _check(config: Config, profile: Profile) -> None:
     if config.turns and not profile.size:
         raise InputError("Only images can be turned, and this data is vectors.")
     if config.fit != "whitening":
-        if config.shrinkage:
-            raise InputError("--shrinkage is for --fit whitening.")
+        if (config.shrinkage or 1) < 1 and config.neck in ("layer", "group"):
+            raise InputError("Whitening needs --neck batch. Give that, or --shrinkage 1.")
     elif unused := _descent_settings(config):
         raise InputError(f"Whitening takes no steps, so drop these: {some_of(unused)}.")
     elif not (_has_learnt(config) and profile.size):
@@ -130,7 +130,9 @@ def _plan_descent(plan: Plan) -> None:
     if hardware.can_compile and profile.size and plan.training_seconds >= 240:
         plan.choose("the run is long enough to repay it", compile=True)
     plan.choose(None, dim=0, stripes=1, last_stride=2, neck="batch", head_lr_factor=1)
-    plan.choose(None, pool="own" if plan.config.stripes == 1 else "mean")
+    if plan.config.backbone == LEAN and plan.config.neck == "batch" and not plan.config.recipe:
+        plan.choose("whitening its head sharpens a short training", shrinkage=0.8)
+    plan.choose(None, shrinkage=1, pool="own" if plan.config.stripes == 1 else "mean")
     plan.choose(None, warp=0, crop=0, color_jitter=0, lighting=0, erasing=0, turns=False)
     plan.choose(None, freeze=0, freeze_depthwise=False, precision="float32", compile=False)
     if plan.config.epochs:

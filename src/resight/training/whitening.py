@@ -3,7 +3,8 @@
 This is within-class covariance normalisation, with the covariance shrunk towards a sphere.
 """
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -58,6 +59,20 @@ def install(network: Network, features: Tensor, codes: np.ndarray, shrinkage: fl
     matrix = shortened(matrix, whitener(features, shrinkage), network.dim)
     network.project.load_state_dict({"weight": matrix.T})
     network.neck.get_buffer("running_mean").copy_(whitener.offset(shrinkage) @ matrix)
+
+
+@torch.no_grad()
+def with_whitened_head(network: Network, matrix: Tensor) -> Network:
+    """A copy whose embeddings are multiplied by the matrix. Its neck is a batch norm."""
+    neck, projection = network.neck.state_dict(), network.project.state_dict().get("weight")
+    gains = neck["weight"] * (neck["running_var"] + network.neck.eps).rsqrt()
+    matrix = gains[:, None] * matrix.to(network.device)
+    network = deepcopy(network)
+    network.fit_head(replace(network.architecture, dim=network.dim))
+    weight = matrix.T if projection is None else matrix.T @ projection
+    network.project.load_state_dict({"weight": weight})
+    network.neck.get_buffer("running_mean").copy_(neck["running_mean"] @ matrix)
+    return network.eval()
 
 
 def _spectrum(rows: Tensor) -> tuple[Tensor, Tensor]:

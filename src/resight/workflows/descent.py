@@ -13,9 +13,10 @@ from torch import nn
 from resight import runs
 from resight.config import Config
 from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
-from resight.data.split import all_for_training, later_sightings
+from resight.data.split import all_for_training, later_sightings, untaught
 from resight.events import Event, Listener, Note, Stepped, Working
 from resight.findings import Finding
+from resight.metrics import evaluate
 from resight.models.backbones import OwnBackbone
 from resight.models.model import pick_device
 from resight.models.network import Network
@@ -33,6 +34,7 @@ from resight.workflows.prepare import Prepared
 # The share of the schedule after which the delivered model is given what was held back from it.
 _HELD_BACK_UNTIL = 0.8
 _CLEARLY_EARLY = 0.6  # as a share of the steps, for a best model
+_WHITENING_SHARE = 0.04  # of the time
 
 
 class Descent:
@@ -48,7 +50,7 @@ class Descent:
         team: Team,
     ):
         self.config, self._samples, self._inputs, self._team = config, samples, inputs, team
-        self._own_loss = own_loss
+        self._own_loss, self._shrinkage = own_loss, config.shrinkage or 1
         torch.manual_seed(config.seed)
         if config.start_from:
             self._start = Run.open(config.start_from).model("cpu", own_backbone).network
@@ -58,22 +60,31 @@ class Descent:
         self._learner(self._start, samples)
 
     def fit(self, prepared: Prepared, started: float, run: Run, emit: Listener) -> Models:
-        samples, count = self._samples, 1 + len(prepared.folds)
+        samples, splits = self._samples, [self._samples, *prepared.folds]
+        phases = [_HELD_BACK_UNTIL, 1 - _HELD_BACK_UNTIL]
+        # What whitening takes is left over from the last training.
+        spare = [_WHITENING_SHARE] * (self._shrinkage < 1)
         if prepared.has_test and self.config.refit and len(samples.rows_in(VALIDATION)):
-            return Models(self._with_validation_last(run, started, emit), [])
-        refits = self.config.refit and not prepared.has_test
-        refit = [(1 - MEASURING_SHARE) * s for s in (_HELD_BACK_UNTIL, 1 - _HELD_BACK_UNTIL)]
-        clock = Clock(started, [MEASURING_SHARE / count] * count + refit * bool(refits))
-        scored = self._train(samples, clock, emit, run)
-        others = [
-            self._train(fold, clock, partial(in_brief, f"Fold {n + 1} of {count}", emit), run, n)
-            for n, fold in enumerate(prepared.folds, 1)
-        ]
-        if refits and scored.training["steps"] and not scored.training["best_step"]:
-            emit(Note("There is no refit, since training did not help.", warning=True))
-        elif refits:
-            return Models(scored, others, *self._refit(scored, run, clock, emit))
-        return Models(scored, others)
+            return Models(self._with_validation_last(run, Clock(started, phases + spare), emit), [])
+        refits, shares = (
+            self.config.refit and not prepared.has_test,
+            [1 / len(splits)] * len(splits),
+        )
+        if refits:
+            shares = [MEASURING_SHARE * share for share in shares]
+            shares += [(1 - MEASURING_SHARE) * share for share in phases]
+        clock = Clock(started, shares + spare)
+        # The refit carries on from the scored model, so that one must not meet these rows either.
+        held = later_sightings(samples, self.config.seed) if refits else np.empty(0, int)
+        trained = [self._train(untaught(samples, held), clock, emit, run)]
+        for n, fold in enumerate(prepared.folds, 1):
+            brief = partial(in_brief, f"Fold {n + 1} of {len(splits)}", emit)
+            trained.append(self._train(fold, clock, brief, run, n))
+        refitted, held_back = (
+            self._refit(trained[0], held, run, clock, emit) if refits else (None, None)
+        )
+        scored, *others = map(partial(self._whitened, clock), trained, splits)
+        return Models(scored, others, refitted, held_back)
 
     def fit_once(self, emit: Listener, checkpoint: Path | None = None) -> Fitted:
         """On its own split alone, with the whole budget from now, and outside any run folder."""
@@ -91,11 +102,10 @@ class Descent:
         loop.run(clock)
         return self._fitted(loop, untrained)
 
-    def _with_validation_last(self, run: Run, started: float, emit: Listener) -> Fitted:
+    def _with_validation_last(self, run: Run, clock: Clock, emit: Listener) -> Fitted:
         """A given test split scores the delivered model, so there is only one training."""
         samples, untrained = self._samples, self._untrained(self._samples)
         everything = all_for_training(samples, samples.rows_in(*SCORED))
-        clock = Clock(started, [_HELD_BACK_UNTIL, 1 - _HELD_BACK_UNTIL])
         loop = self._loop(*self._learner(untrained, samples, everything), samples, run, 0, emit)
         loop.run(clock, Phase(end=_HELD_BACK_UNTIL))
         validated, trial = self._fitted(loop, untrained), loop.validation
@@ -104,26 +114,40 @@ class Descent:
         final = self._fitted(self._final_phase(loop, everything, run, clock, emit), untrained)
         for name in ("steps", "epochs", "best_step"):
             final.training[name] += validated.training[name]
-        scores = trial.scores(validated.embed(trial.rows))
+        final, scores = (
+            self._whitened(clock, final, everything),
+            trial.scores(validated.embed(trial.rows)),
+        )
         return replace(final, validation=scores, findings=validated.findings)
 
     def _refit(
-        self, scored: Fitted, run: Run, clock: Clock, emit: Listener
-    ) -> tuple[Fitted, HeldBack]:
+        self, scored: Fitted, held: np.ndarray, run: Run, clock: Clock, emit: Listener
+    ) -> tuple[Fitted, HeldBack] | tuple[None, None]:
         """From the scored model on. It is shorter if validation soon saw no more gain."""
         best = scored.training["best_step"] / (scored.training["steps"] or 1)
         scale = best if 0 < best < _CLEARLY_EARLY else 1
-        held_back = later_sightings(self._samples, self.config.seed)
-        most, everything = (all_for_training(self._samples, r) for r in (held_back, held_back[:0]))
+        most, everything = (all_for_training(self._samples, rows) for rows in (held, held[:0]))
         learner, feed = self._learner(scored.network, most, everything)
         brief = partial(_progress_alone, "Training on every identity", emit)
-        loop = Loop(
-            learner, feed, self._inputs, most, run.path / runs.REFIT_CHECKPOINT, None, brief
-        )
+        checkpoint = run.path / runs.REFIT_CHECKPOINT
+        loop = Loop(learner, feed, self._inputs, most, checkpoint, None, brief)
         loop.run(clock, Phase(end=_HELD_BACK_UNTIL, scale=scale))
+        before = self._fitted(loop, scored.untrained)
+        # Validation found harm, but it may have had few identities and a short training to go by.
+        if not best and self._team.highest(_harms(before, most, held))[0]:
+            emit(Note("Training on every identity did not help either, so it is undone.", True))
+            return None, None
+        if not best:
+            emit(Note("Training on every identity did help, so that model is delivered."))
         final = self._final_phase(loop, everything, run, clock, emit, scale)
-        before = HeldBack(held_back, self._fitted(loop, scored.untrained).embed)
-        return self._fitted(final, scored.untrained), before
+        held_back = HeldBack(held, self._whitened(clock, before, most).embed)
+        refitted = self._fitted(final, scored.untrained)
+        refitted.training["epochs"] += loop.epoch
+        return self._whitened(clock, refitted, everything), held_back
+
+    def _whitened(self, clock: Clock, fitted: Fitted, samples: Samples) -> Fitted:
+        fitted = fitted.whitened(samples, self._shrinkage)
+        return replace(fitted, training=fitted.training | {"seconds": clock.spent})
 
     def _final_phase(
         self,
@@ -184,6 +208,18 @@ class Descent:
             for network in (best, untrained)
         )
         return Fitted(best, trained, before, None, training, untrained, loop.monitor.watch.findings)
+
+
+def _harms(fitted: Fitted, samples: Samples, held: np.ndarray) -> bool:
+    """Whether the untrained model finds the held-back rows better among the training ones."""
+    if not len(held):
+        return True
+    taught = samples.rows_in(TRAIN)
+    after, before = (
+        evaluate(embed(held), samples.labels[held], embed(taught), samples.labels[taught]).map
+        for embed in (fitted.embed, fitted.embed_untrained)
+    )
+    return after < before
 
 
 def _on_cpu(module: nn.Module) -> dict[str, torch.Tensor]:

@@ -31,6 +31,7 @@ _ONE_PLAIN_TRAINING = {
     "fit": "descent",
     "cross_validate": False,
     "refit": False,
+    "shrinkage": 1,
     "tensorboard": False,
 }
 _OF_THE_TRIALS = {*_ONE_PLAIN_TRAINING, "time", "epochs", "validation_share", "validate_every"}

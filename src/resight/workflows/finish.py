@@ -100,6 +100,7 @@ def _metrics(prepared: Prepared, models: Models, embedded: Embed) -> dict[str, A
     last = [scored, *models.folds, models.refitted]
     seconds = max(fitted.training["seconds"] for fitted in last if fitted)
     training = scored.training | {"seconds": seconds, "refitted": bool(models.refitted)}
+    training["refit_epochs"] = models.refitted.training["epochs"] if models.refitted else 0
     findings = list(map(asdict, scored.findings))
     return metrics | {"caveats": prepared.caveats, "findings": findings, "training": training}
 

@@ -17,7 +17,7 @@ from resight.data.split import other_folds, split
 from resight.errors import InputError, some_of
 from resight.events import Listener, Note, to_all
 from resight.models.model import pick_device
-from resight.runs import Run
+from resight.runs import SAMPLES, Run
 from resight.team import ALONE, Team
 from resight.training.defaults import choose_batch, leaves_fit_open, make_plan
 from resight.training.hardware import examine
@@ -51,6 +51,9 @@ def prepare(
 ) -> Prepared:
     pick_device(asked.device)  # a slip shows before the folders are walked
     found = read(data, asked, emit)
+    if asked.start_from and asked.validation_share is None and _knows(asked.start_from, found):
+        emit(Note("Chose validation_share=0: the earlier run has learnt these identities."))
+        asked = asked.model_copy(update={"validation_share": 0})
     plan, samples, inputs, caveats = planned(found, asked, split, repeats, spill, emit, team)
     folds = _folds(samples, plan, asked)
     caveats += _describe_split(samples, emit)
@@ -96,6 +99,15 @@ def planned(
         # All again at its size, exactly as a replay or a resume will do it.
         return better, *decoded(better.config, to_all())
     return plan, samples, inputs, caveats
+
+
+def _knows(run: str, found: Samples) -> bool:
+    """If so, validation would prefer the earlier model to any that had to do without them."""
+    earlier = Run.open(run)
+    if not (earlier.has(SAMPLES) and earlier.config.refit):
+        return False
+    pool = found[rows] if len(rows := found.rows_in(TRAIN)) else found
+    return not set(earlier.samples.names).isdisjoint(pool.names)
 
 
 def _folds(samples: Samples, plan: Plan, asked: Config) -> list[Samples]:
