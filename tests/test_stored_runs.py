@@ -12,6 +12,15 @@ from resight.models.architecture import Architecture
 from resight.models.network import Network
 from resight.report.run_page import write_report
 
+RULE = {
+    "scale": 0.6963,
+    "sharpness": 1.4,
+    "slope": 0.8,
+    "offset": -0.8,
+    "least_prominence": 16.0,
+    "most_distance": -0.303,
+}
+
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("stored/format-*")), ids=lambda p: p.name)
 def stored(request, tmp_path):
@@ -31,16 +40,27 @@ def test_a_finished_run_embeds_scores_and_reports_as_it_did(stored):
 def test_every_format_can_be_searched(stored):
     run = resight.Run.open(stored / "images")
     found = resight.search(run, stored / "first.jpg", far=0.5)
-    assert found.answers[0].name == run.samples.labels[0]
+    (answer,) = found.answers
+    assert (answer.decision, answer.name) == ("match", run.samples.labels[0])
+    assert answer.candidates[0].probability > 0.9
 
 
-def test_a_stored_gallery_opens_whole_with_its_run_and_its_export(tmp_path):
-    stored = shutil.copytree(Path(__file__).parent / "stored/format-3", tmp_path / "stored")
+@pytest.mark.parametrize("number", [3, 4])
+def test_a_stored_gallery_opens_whole_with_its_run_and_its_export(tmp_path, number):
+    stored = shutil.copytree(Path(__file__).parent / f"stored/format-{number}", tmp_path / "stored")
     for model in map(resight.load, (stored / "images", stored / "model.onnx")):
         with resight.Gallery(stored / "gallery.db", model) as gallery:
             assert gallery.list() == [(1, "0001", "a.jpg"), (2, 7, None), (3, "斑马", "c.jpg")]
             assert gallery.thumbnail(1) == b"jpeg"
             assert gallery.search(model.embed(stored / "first.jpg"), far=0.5)[0][0].name == "0001"
+
+
+def test_a_stored_calibration_and_forecast_keep_their_meaning():
+    stored = Path(__file__).parent / "stored/format-4"
+    run = resight.Run.open(stored / "images")
+    assert run.metrics["in_use"]["identities"] == 10
+    for model in map(resight.load, (run, stored / "model.onnx")):
+        assert model.calibrated.rule(4, 16)._asdict() == pytest.approx(RULE, abs=1e-3)
 
 
 def test_a_stored_config_replays_as_it_was_written(stored):

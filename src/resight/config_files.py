@@ -50,3 +50,12 @@ def _settings(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"{name} is set twice")
         settings[name] = value
     return settings
+
+
+def as_flags(settings: dict[str, Any]) -> list[str]:
+    words = []
+    for name, value in settings.items():
+        flag = name.replace("_", "-")
+        is_switch = isinstance(value, bool)
+        words += [f"--{'no-' * (not value)}{flag}"] if is_switch else [f"--{flag}", str(value)]
+    return words

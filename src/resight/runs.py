@@ -177,7 +177,7 @@ class Run:
         rows = held_out_rows(samples, with_validation=self.config.fit == "descent")
         rehearsal = rehearsal_on_held_out(samples, self.held_out_embeddings, rows)
         one_sitting = is_one_sitting(samples, self.metrics, self.has(THUMBNAILS))
-        return calibrate([rehearsal], rehearsal, self.metrics["caveats"], one_sitting)
+        return calibrate([rehearsal], rehearsal, self.metrics["caveats"], not one_sitting)
 
     def checkpoint(self, fold: int) -> Path:
         """Fold 0 is the run's own split."""

@@ -90,6 +90,9 @@ def matches(data, **settings):
         lambda root: listed(root, "Date", lambda d, s: f"{d}/4/2025 1{s}:00"),
         lambda root: listed(root, "timestamp", lambda d, s: 1743500000 + 86400 * d + 999 * s),
         lambda root: listed(root, "date,time", lambda d, s: f"2025-04-0{d},1{s}:00:00"),
+        lambda root: listed(root, "date", lambda d, s: f"{d} avril 2025 1{s}:05"),
+        lambda root: listed(root, "timestamp", lambda d, s: f"2025年4月{d}日 1{s}:05"),
+        lambda root: listed(root, "year,month,day", lambda d, s: f"2025,{d},17"),
         lambda root: listed(root, "day", lambda d, s: f"visit {d}"),
     ],
 )
@@ -104,6 +107,7 @@ def test_photos_of_one_day_do_not_match(tmp_path, make):
     [
         lambda root: listed(root, "time", lambda d, s: f"1{d}:0{s}:00"),
         lambda root: listed(root, "time", lambda d, s: f"{d}.{s}"),
+        lambda root: listed(root, "date", lambda d, s: "n/a"),
         lambda root: write(root, *(f"2019040{c + 1}/{d}{s}.png" for c, d, s in SHOTS)),
         lambda root: write(root, *(f"saved 2025-05-01/c{c}/{d}{s}.png" for c, d, s in SHOTS)),
     ],

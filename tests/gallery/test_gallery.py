@@ -252,7 +252,7 @@ def test_a_hundred_kills_lose_nothing_that_was_acknowledged(path):
                 assert all(
                     (n in names) == (s == "added") for n, s in last.items() if s != "removing"
                 )
-                for name in list(last)[-6:]:
+                for name in names.keys() & list(last)[-6:]:  # the index may miss a mere neighbour
                     probe = np.random.default_rng(name).standard_normal(16)
                     assert ids(gallery.search(probe, 1)) == ids(
                         gallery.search(probe, 1, exact=True)

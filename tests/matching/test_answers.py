@@ -39,7 +39,7 @@ class Calibrated(Embedder):
     shape, dim, fingerprint, _embed = (DIM,), DIM, "test", None
 
     def __init__(self, rehearsed, one_sitting=False):
-        self.calibration = calibrate([rehearsed], rehearsed, [], one_sitting)
+        self.calibration = calibrate([rehearsed], rehearsed, [], not one_sitting)
 
 
 @pytest.fixture(scope="module")

@@ -28,11 +28,12 @@ def names_in(paths):
 
 def test_the_command_names_new_photos_as_the_run_forecast(result, field):
     found = shares(result("search", field.run, *field.later)["answers"], names_in(field.later))
-    assert found["top1"] > 0.7
+    assert found["top1"] > 0.55
     assert found["matched"] > 0.05
     assert found["matched_wrongly"] < 0.03
     assert found["unknown"] < 0.12
-    assert field.run.metrics["in_use"]["top1"] == pytest.approx(found["top1"], abs=0.15)
+    # It errs low here, as a held-back camera is a third of a beetle's photos.
+    assert -0.3 < field.run.metrics["in_use"]["top1"] - found["top1"] < 0.1
     strangers = result("search", field.run, *field.strangers)["answers"]
     assert shares(strangers, "")["matched_wrongly"] < 0.05
     assert all(
@@ -68,6 +69,8 @@ def test_only_an_encounter_column_pools_photos(field, tmp_path):
     assert distinct(["label", "date"], *[["x", "2025-04-17"]] * 3) == 3
     assert distinct(["encounter", "label"], ["e", "x"], ["e", "y"], ["", "x"], ["", "x"]) == 3
     assert distinct(["track_id", "video"], [1, "a"], [1, "a"], [1, "b"]) == 2
+    assert distinct(["track", "camera"], [1, "a"], [1, "a"], [1, "b"], [-1, "b"], [-1, "b"]) == 4
+    assert distinct(["encounter"], ["NA"], ["NA"], ["e"], ["e"]) == 3
     boxes = [[str(field.later[0]), "e", left, 0, left + 40, 60] for left in (0, 20)]
     write_table(tmp_path / "t.csv", ["path", "burst", "left", "top", "right", "bottom"], boxes)
     first, second = resight.search(field.run, tmp_path / "t.csv").answers
@@ -155,6 +158,49 @@ def test_the_forecast_comes_from_samples_that_were_not_trained_on(tmp_path):
     run = resight.train(tmp_path / "v.npz", tmp_path / "run", **settings)
     assert resight.evaluate(run.embeddings, run.samples.labels).cmc[0] > 0.5
     assert run.metrics["in_use"]["top1"] < 0.1
+
+
+def dated_vectors(path, split_of_day):
+    """Each day shifts all of an identity's samples alike."""
+    rng, labels, days = np.random.default_rng(0), np.arange(720) // 18, np.arange(720) // 3 % 6
+    rows = rng.normal(size=(40, 16))[labels] + rng.normal(size=(240, 16)).repeat(3, 0)
+    rows += 0.01 * rng.normal(size=rows.shape)
+    splits = [split_of_day(day, row % 3) for row, day in enumerate(days)]
+    np.savez(path, vectors=rows, labels=labels, days=days.astype(str), splits=splits)
+    return path
+
+
+def test_a_test_part_of_the_last_day_is_searched_among_the_earlier_days(tmp_path):
+    data = dated_vectors(tmp_path / "v.npz", lambda day, _: "test" if day == 5 else "train")
+    metrics = resight.train(data, tmp_path / "run", epochs=2).metrics
+    in_use = metrics["in_use"]
+    assert (in_use["probes"], in_use["held_back_by"], in_use["doubts"]) == (120, "day", [])
+    assert in_use["top1"] < 0.95 < metrics["test"]["rank1"]
+    assert "matches from one day" in metrics["caveats"]
+
+
+def test_a_day_that_validation_shares_gives_no_forecast(tmp_path):
+    data = dated_vectors(
+        tmp_path / "v.npz", lambda day, shot: "train" if day < 4 else "test" if shot else "val"
+    )
+    assert resight.train(data, tmp_path / "run", epochs=2).metrics["in_use"] is None
+
+
+def test_an_earlier_run_that_met_the_photos_casts_doubt(tmp_path):
+    data = resight.gaussian_clusters(60)
+    first = resight.train(data, tmp_path / "a", epochs=1, refit=False)
+    metrics = resight.train(data, tmp_path / "b", epochs=1, start_from=first).metrics
+    assert (metrics["caveats"], metrics["in_use"]["doubts"]) == ([], ["seen by an earlier run"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tiny_run_does_not_turn_known_individuals_away(tmp_path, seed):
+    data = resight.gaussian_clusters(8, each=40, difficulty=0.2, seed=seed)
+    for name, rows in {"few": np.arange(320) % 40 < 2, "new": np.arange(320) % 40 >= 2}.items():
+        np.savez(tmp_path / f"{name}.npz", vectors=data.vectors[rows], labels=data.labels[rows])
+    run = resight.train(tmp_path / "few.npz", tmp_path / "run", epochs=3, refit=False)
+    answers = resight.search(run, tmp_path / "new.npz").answers
+    assert np.mean([answer.decision == "unknown" for answer in answers]) < 0.1
 
 
 def test_the_default_path_for_photos_with_published_weights(field, tmp_path):

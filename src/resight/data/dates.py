@@ -14,6 +14,7 @@ import numpy as np
 from dateutil import parser
 
 from resight.data.samples import Samples, column
+from resight.data.tables import is_blank
 
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _MONTH_NAME = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -56,6 +57,17 @@ def day_in_cell(text: str) -> str:
     if re.fullmatch(r"[345]\d{4}([.,]\d+)?", text):  # a date that a spreadsheet shows as a number
         return str(_SPREADSHEET_EPOCH + timedelta(int(text[:5])))
     return day_in_name(text) or ("" if re.fullmatch(r"\d*[.,]?\d*", text) else _parsed(text))
+
+
+def day_named(cell: str) -> str:
+    """The day of a cell that ought to give one. What cannot be read is taken as a day's name.
+
+    >>> [day_named(cell) for cell in ("17.4.2025", "17 avril 2025 10:05", "visit 2", "n/a")]
+    ['2025-04-17', '17 avril 2025', 'visit 2', '']
+    """
+    if is_blank(cell):
+        return ""
+    return day_in_cell(cell) or re.sub(r"\d\d?\s?[:h時时]\s?\d\d.*?(?=\s\d|$)", "", cell).strip()
 
 
 def days_of(samples: Samples, exif_times: np.ndarray | None) -> np.ndarray | None:

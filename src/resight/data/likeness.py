@@ -4,7 +4,7 @@ from hashlib import blake2b
 
 import numpy as np
 
-from resight.data.samples import Samples
+from resight.data.samples import Samples, column
 from resight.labels import Codebook, Groups
 
 Links = tuple[np.ndarray, np.ndarray]
@@ -39,6 +39,16 @@ def joined(labels: np.ndarray, *marks: np.ndarray) -> np.ndarray:
     """A number that an identity's samples share if they are equal in any of these columns."""
     pairs = (Codebook().encode(zip(labels, mark, strict=True)) for mark in marks)
     return components(len(labels), list(map(equals, pairs)))
+
+
+def occasions(samples: Samples) -> np.ndarray:
+    """A number for each identity's day or else its camera, with bursts and copies kept whole."""
+    marks = [np.arange(len(samples)), samples.encounters, samples.copies]
+    if samples.days is None:
+        marks.append(samples.cameras)
+    else:
+        marks.append(column(day or row for row, day in enumerate(samples.days)))
+    return joined(samples.labels, *(mark for mark in marks if mark is not None))
 
 
 def encounters(codes: np.ndarray, times: np.ndarray, sketches: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Reading a table that lists images: a path and a label, and perhaps more."""
 
 import re
+from collections.abc import Hashable, Iterator
 from math import isfinite
 from pathlib import Path
 from unicodedata import normalize
@@ -8,10 +9,10 @@ from unicodedata import normalize
 import numpy as np
 
 from resight.config import Reading
-from resight.data.dates import day_in_cell
+from resight.data.dates import day_in_cell, day_named
 from resight.data.likeness import equals, joined
 from resight.data.samples import Samples, column, splits_named
-from resight.data.tables import PATH, Table, read_table
+from resight.data.tables import PATH, Table, is_blank, read_table
 from resight.errors import InputError, some_of
 from resight.events import Listener
 from resight.labels import Codebook
@@ -29,10 +30,13 @@ _COLUMNS = {
     "label": "(label|identity|individual|class|person|animal|subject)( ?(id|name))?|pid|name",
     "camera": "cam(era)?( ?id)?",
     "split": "split|subset|set|partition",
-    "burst": "(burst|seq(uence)?|encounter|track(let)?)( ?id)?",
+    "burst": "(burst|seq(uence)?|encounter)( ?id)?",
+    "track": "track(let)?( ?id)?",
     "video": "(video|clip)( ?(id|name))?",
     "date": "((capture|photo|event|observation|sighting) ?)?(date|day)|date ?(taken|observed)",
     "time": "(capture ?)?(date ?)?time( ?(stamp|original))?|(taken|captured|observed)( ?(at|on))?",
+    "year": "year",
+    "month": "month",
     "box": "b?box|bounding box",
     **{edge: f"(b?box )?({pattern})" for edge, pattern in _EDGES.items()},
 }
@@ -44,7 +48,7 @@ def read_listing(path: Path, reading: Reading, emit: Listener, need_labels: bool
     table = read_table(path, _COLUMNS, ["path", "label"][: 1 + need_labels], emit)
     if not table["row"]:
         raise InputError(f"{path} has headings, but no rows.")
-    wanted = {"camera": reading.cameras, "burst": reading.bursts}
+    wanted = {"camera": reading.cameras, "burst": reading.bursts, "track": reading.bursts}
     for name in table.keys() - {"row", "path", "label"}:
         if not (any(table[name]) and wanted.get(name, True)):
             del table[name]
@@ -60,11 +64,8 @@ def read_listing(path: Path, reading: Reading, emit: Listener, need_labels: bool
         normalize("NFC", label) for label in table.get("label", [""] * len(table["row"]))
     )
     encounters, cameras = None, column(table["camera"]) if "camera" in table else None
-    if "burst" in table:
-        alone = [burst or row for row, burst in enumerate(table["burst"])]
-        # Trackers number afresh in each video. Where nothing is scored, the labels have no say.
-        within = labels if need_labels else table.get("video", [""] * len(labels))
-        encounters = Codebook().encode(zip(within, alone, strict=True))
+    if table.keys() & {"burst", "track"}:
+        encounters = _encounters(table, labels if need_labels else None)
         cameras = None if cameras is None else _joined_by(encounters, labels, cameras)
     return Samples(
         source=path,
@@ -78,12 +79,33 @@ def read_listing(path: Path, reading: Reading, emit: Listener, need_labels: bool
     )
 
 
+def _cells(table: Table, *names: str) -> Iterator[tuple[str, ...]]:
+    return zip(*(table.get(name, [""] * len(table["row"])) for name in names), strict=True)
+
+
+def _encounters(table: Table, labels: np.ndarray | None) -> np.ndarray:
+    """Where nothing is scored there are no `labels`, since they must have no say in an answer."""
+    keys: list[Hashable] = []
+    for row, (burst, track, *place) in enumerate(
+        _cells(table, "burst", "track", "video", "camera")
+    ):
+        if labels is not None:
+            keys.append((labels[row], burst or track or row))
+        elif "track" in table:  # trackers number afresh in each video, and -1 is no track
+            keys.append(row if is_blank(track) or track == "-1" else (burst, track, *place))
+        else:
+            keys.append(row if is_blank(burst) else (burst, place[0]))
+    return Codebook().encode(keys)
+
+
 def _days(table: Table) -> np.ndarray | None:
     """A time may be only that of the day, or a place in a video, and then it tells nothing."""
-    blank = [""] * len(table["row"])
-    cells = zip(table.get("date", blank), table.get("time", blank), strict=True)
-    days = column(day_in_cell(date) or day_in_cell(time) or date for date, time in cells)
-    return days if any(days) else None
+    days = []
+    for year, month, date, time in _cells(table, "year", "month", "date", "time"):
+        whole = f"{year}-{month}-{date}" if month and date.isdigit() and len(date) < 3 else date
+        has_year = re.search(r"(?<![\d.,])(19|20)\d\d(?![\d.,])", time) and not time.isdigit()
+        days.append(day_named(whole) or (day_named if has_year else day_in_cell)(time))
+    return column(days) if any(days) else None
 
 
 def _require_filled(table: Table, name: str, path: Path) -> None:

@@ -120,17 +120,23 @@ def settle_encounters(samples: Samples, needed: int, emit: Listener) -> tuple[Sa
     """
     if samples.days is None:
         return _settle_bursts(samples, needed, emit)
-    marks = [column(day or row for row, day in enumerate(samples.days))]
-    marks += [] if samples.encounters is None else [samples.encounters]
-    by_day = replace(samples, encounters=likeness.joined(samples.labels, *marks))
+    by_day = replace(samples, encounters=likeness.occasions(samples))
     given = (Trial.of(by_day, *splits) for splits in (SCORED, (VALIDATION,)))
-    if matchable(by_day).sum() >= needed and all(part.has_matches for part in given if len(part)):
+    has_days = matchable(by_day).sum() >= needed
+    if has_days and all(part.has_matches for part in given if len(part)):
         days, undated = len(set(samples.days) - {""}), int(np.sum(samples.days == ""))
         rest = f", and {counted(undated, 'sample')} with no date" * bool(undated)
         emit(Note(f"Photos of one day will not match each other: {counted(days, 'day')}{rest}."))
         return by_day, []
-    samples, caveats = _settle_bursts(replace(samples, days=None), needed, emit)
-    if not caveats:
+    samples, caveats = _settle_bursts(
+        samples if has_days else replace(samples, days=None), needed, emit
+    )
+    if has_days:
+        lifted = (
+            "A given split has one day of each identity, so its scores count matches within it."
+        )
+        emit(Note(lifted, warning=True))
+    elif not caveats:
         emit(
             Note(
                 "Nearly every identity was photographed on just one day, so matches within a day "

@@ -108,15 +108,6 @@ class Samples:
         return np.stack([self.cameras, self.encounters], axis=1)
 
     @property
-    def occasions(self) -> np.ndarray:
-        """A number for each identity's encounter, or else its camera, or else its photo."""
-        by_camera = self.cameras is not None and self.days is None
-        marks = self.cameras if by_camera else self.encounters
-        marks = self.copies if marks is None else marks
-        rows = range(len(self)) if marks is None else marks
-        return Codebook().encode(zip(self.labels, rows, strict=True))
-
-    @property
     def is_named(self) -> np.ndarray:
         return np.array([not str(label).startswith(DISTRACTOR) for label in self.labels], bool)
 

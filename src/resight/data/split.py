@@ -74,7 +74,7 @@ def later_sightings(samples: Samples, seed: int) -> np.ndarray:
     rows = np.flatnonzero(samples.is_named & (samples.splits != UNUSED))
     if not len(rows):
         return rows
-    codes, encounters = samples[rows].codes, Groups.of(samples[rows].occasions)
+    codes, encounters = samples[rows].codes, Groups.of(likeness.occasions(samples[rows]))
     owners = codes[encounters.order[encounters.bounds[:-1]]]
     spare = (np.bincount(owners) + 3) // 5  # a fifth, and one of two
     room, held = min(_HELD_BACK_SHARE * len(rows), _MOST_HELD_BACK), [rows[:0]]

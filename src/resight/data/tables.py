@@ -43,6 +43,23 @@ def read_table(path: Path, columns: dict[str, str], needed: Sequence[str], emit:
     return found[0]
 
 
+def is_blank(cell: str) -> bool:
+    """Empty, or what people and programs write for a missing value."""
+    return cell.lower() in (
+        "",
+        "-",
+        "?",
+        "na",
+        "n/a",
+        "#n/a",
+        "nan",
+        "nat",
+        "none",
+        "null",
+        "unknown",
+    )
+
+
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     text = io.StringIO()
     csv.writer(text).writerows([header, *([_inert(cell) for cell in row] for row in rows)])

@@ -6,7 +6,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from resight.data.dates import day_in_cell
+from resight.data.dates import day_named
 from resight.data.samples import GALLERY, QUERY, Samples, column, splits_named
 from resight.errors import InputError, some_of
 from resight.events import Listener, Note
@@ -105,7 +105,7 @@ def _table(found: Arrays, side: str, path: Path, need_labels: bool) -> Arrays:
     if "splits" in table:
         table["splits"] = splits_named(table["splits"])
     if "days" in table:
-        table["days"] = column(day_in_cell(str(day)) or str(day) for day in table["days"])
+        table["days"] = column(day_named(str(day)) for day in table["days"])
     if "paths" not in table:
         table["paths"] = column(f"{side or 'row'} {row}" for row in rows)
     return {"vectors": vectors, "labels": column([""] * len(rows)), **table}

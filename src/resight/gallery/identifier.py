@@ -21,7 +21,7 @@ from resight.metrics.inputs import require_same_length
 _MOST_ITEMS, _MOST_IDENTITIES = 50_000, 2000
 
 
-class Decision(NamedTuple):
+class Identified(NamedTuple):
     decision: str
     candidates: list[Candidate]
 
@@ -42,7 +42,7 @@ def pooled(
     return sums / groups.sizes[:, None].astype(np.float32), codes.tolist()
 
 
-class _Field:
+class _Enrolled:
     """Some individuals. Items that were filed as "unknown" are nobody's."""
 
     def __init__(self, ids: np.ndarray, vectors: np.ndarray, names: list[Name], depth_bias: float):
@@ -53,14 +53,14 @@ class _Field:
 
     def decisions(
         self, probes: np.ndarray, k: int, decider: Decider, strictness: Strictness
-    ) -> list[Decision]:
+    ) -> list[Identified]:
         if not self.individuals:
-            return [Decision(UNKNOWN, []) for _ in probes]
+            return [Identified(UNKNOWN, []) for _ in probes]
         codes, rising, items = self.individuals.nearest(probes, max(k, RIVALS), with_items=k)
         decisions, probabilities = decider.decide(rising, strictness)
         lists = (each[:, :k].tolist() for each in (codes, probabilities, self._ids[items]))
         return [
-            Decision(decision, [*map(Candidate, map(self.names.__getitem__, own), shares, ids)])
+            Identified(decision, [*map(Candidate, map(self.names.__getitem__, own), shares, ids)])
             for decision, own, shares, ids in zip(decisions.tolist(), *lists, strict=True)
         ]
 
@@ -74,7 +74,7 @@ class Identifier:
 
     def forget(self) -> None:
         self._state: State | None = None
-        self._everyone: _Field | None = None
+        self._everyone: _Enrolled | None = None
         self._searcher.forget()
 
     def decisions(
@@ -85,17 +85,19 @@ class Identifier:
         k: int,
         strictness: Strictness,
         exact: bool,
-    ) -> list[Decision]:
+    ) -> list[Identified]:
         if not state.items:
-            return [Decision(UNKNOWN, []) for _ in probes]
+            return [Identified(UNKNOWN, []) for _ in probes]
         if state != self._state:
             self._follow(state, calibration)
         if self._everyone:
             return self._everyone.decisions(probes, k, self._decider, strictness)
         decisions = []
         for probe, names in zip(probes, self._shortlists(state, probes, k, exact), strict=True):
-            field = _Field(*stored_under(self._sql, names, len(probe)), calibration.depth_bias)
-            decisions += field.decisions(probe[None], k, self._decider, strictness)
+            enrolled = _Enrolled(
+                *stored_under(self._sql, names, len(probe)), calibration.depth_bias
+            )
+            decisions += enrolled.decisions(probe[None], k, self._decider, strictness)
         return decisions
 
     def _follow(self, state: State, calibration: Calibration) -> None:
@@ -103,7 +105,7 @@ class Identifier:
         if state.items <= _MOST_ITEMS or state.identities <= _MOST_IDENTITIES:
             loaded = self._searcher.loaded(state)
             names = [name for (name,) in self._sql.execute("SELECT name FROM items ORDER BY id")]
-            self._everyone = _Field(loaded.ids, loaded.vectors, names, calibration.depth_bias)
+            self._everyone = _Enrolled(loaded.ids, loaded.vectors, names, calibration.depth_bias)
         individuals = self._everyone.individuals if self._everyone else None
         self._decider = Decider(calibration, individuals or (state.identities, state.items))
         self._state = state

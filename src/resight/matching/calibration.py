@@ -13,6 +13,7 @@ from resight.matching.rule import SAFELY_UNKNOWN, Rule
 
 _LARGEST_GALLERY = 4096
 _SEARCHES_EACH = 3  # an identity's further photos repeat its errors
+_FEWEST_KNOWN = 20  # probes, to show what the worst of them are like
 _SIZES = [1, 2, 3, 4, 8, RIVALS - 1, RIVALS, 64, 256, 1024]
 
 
@@ -35,6 +36,7 @@ class Rules:
         """`others` are of like models, whose strangers are identities that they never met. Theirs
         count where they get further than the rehearsal's own.
         """
+        trusts_known = trusts_known and len(rehearsal.known) >= _FEWEST_KNOWN
         most, bias = min(len(rehearsal.enrolled), _LARGEST_GALLERY), rehearsal.depth_bias()
         sizes = [*(size for size in _SIZES if size < most), most]
         depths, table = sorted({1.0, len(rehearsal.gallery) / len(rehearsal.enrolled)}), []
@@ -42,7 +44,7 @@ class Rules:
         for depth in depths:
             gallery, rules = rehearsal.individuals(bias, depth == 1), []
             strangers = rehearsal.searches(gallery, False)
-            known = trusts_known and len(rehearsal.known) and rehearsal.searches(gallery, True)
+            known = trusts_known and rehearsal.searches(gallery, True)
             unmet = [each.searches(each.individuals(bias, depth == 1), False) for each in others]
             for size in sizes:
                 standing, _ = strangers.among(size, typical)
@@ -53,8 +55,8 @@ class Rules:
                     found = known.among(size, typical)
                     rules.append(Rule.fitted(scale, standing, *found, rehearsal.identities))
                 else:
-                    far_distance = float(np.quantile(standing.distance, 1 - SAFELY_UNKNOWN))
-                    rules.append(Rule.from_strangers(scale, size, far_distance))
+                    most_distance = float(np.quantile(standing.distance, 1 - SAFELY_UNKNOWN))
+                    rules.append(Rule.from_strangers(scale, size, most_distance))
             table.append(np.round(rules, 7).tolist())
         return cls(depths, sizes, table, rehearsal.identities, bias, typical)
 
@@ -104,9 +106,9 @@ class Calibration(metrics.Calibration):
         # The gap between the two nearest is at most about as wide as the nearest one's own spread.
         size = min(identities, max(1, self.identities[-1] // 2))
         few, many = (self._distance_within(share, size, size) for share in (0.01, 0.63))
-        far_distance = self._distance_within(1 - SAFELY_UNKNOWN, identities, items)
+        most_distance = self._distance_within(1 - SAFELY_UNKNOWN, identities, items)
         scale = max(1e-6, (many - few) / least_margin(0.01))
-        return Rule.from_strangers(scale, identities, far_distance)
+        return Rule.from_strangers(scale, identities, most_distance)
 
     def _distance_within(self, share: float, identities: int, items: int) -> float:
         """That this share of strangers come."""

@@ -1,7 +1,6 @@
 """The three answers."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -41,13 +40,6 @@ class Strictness:
         return self.far if self.far is not None else FAR if self.threshold is None else 1
 
 
-class Decided(NamedTuple):
-    """For each probe: its decision, and a probability for each of its nearest individuals."""
-
-    decisions: np.ndarray
-    probabilities: np.ndarray
-
-
 class Decider:
     """For one gallery as it stands. Its individuals play strangers to each other, which shows how
     alike they are, even if the calibration never met their kind.
@@ -66,8 +58,10 @@ class Decider:
             if not calibration.rules:  # its own scale was only an estimate
                 self._rule = self._rule._replace(scale=blend)
 
-    def decide(self, rising: np.ndarray, strictness: Strictness) -> Decided:
-        """From each probe's distances to its nearest individuals."""
+    def decide(self, rising: np.ndarray, strictness: Strictness) -> tuple[np.ndarray, np.ndarray]:
+        """From each probe's distances to its nearest individuals: its decision, and a probability
+        for each of them.
+        """
         standing = Standing.of(rising, self._typical)
         probabilities = self._rule.probabilities(standing)
         is_match = probabilities[:, 0] >= (strictness.threshold or 0)
@@ -76,7 +70,7 @@ class Decider:
                 strictness.rate, self._evidence
             )
         otherwise = np.where(self._rule.is_unknown(standing), UNKNOWN, UNSURE)
-        return Decided(np.where(is_match, MATCH, otherwise), probabilities)
+        return np.where(is_match, MATCH, otherwise), probabilities
 
 
 def _scale_among(gallery: Individuals) -> float:

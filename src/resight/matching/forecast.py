@@ -23,7 +23,7 @@ def forecast(rehearsal: Rehearsal, calibration: Calibration) -> dict[str, Any]:
     """Shares of the known probes, under the default settings. docs/runs.md lists the keys."""
     gallery, rows = rehearsal.individuals(calibration.depth_bias), rehearsal.known
     codes, rising, _ = gallery.nearest(rehearsal.vectors[rows], RIVALS)
-    decisions = Decider(calibration, gallery).decide(rising, Strictness()).decisions
+    decisions, _ = Decider(calibration, gallery).decide(rising, Strictness())
     is_own = rehearsal.enrolled[codes] == rehearsal.codes[rows, None]
     is_right, is_match = is_own[:, 0], decisions == MATCH
     shares = {

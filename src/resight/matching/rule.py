@@ -33,14 +33,14 @@ class Rule(NamedTuple):
     most_distance: float
 
     @classmethod
-    def from_strangers(cls, scale: float, identities: int, far_distance: float) -> "Rule":
+    def from_strangers(cls, scale: float, identities: int, most_distance: float) -> "Rule":
         """Where nothing shows how new photos of known individuals fare.
 
-        `far_distance` is what the safe share of strangers lie beyond.
+        `most_distance` is what the safe share of strangers lie beyond.
         """
         if identities >= RIVALS:
             return cls(scale, *_USUAL, _SAFE_PROMINENCE, -100)
-        return cls(scale, *_USUAL, RIVALS, far_distance)
+        return cls(scale, *_USUAL, RIVALS, most_distance)
 
     @classmethod
     def fitted(
@@ -65,8 +65,8 @@ class Rule(NamedTuple):
         """Either limit alone would turn known photos away: the distance when the photos change in
         kind, and the prominence when the gallery grows.
         """
-        is_far = standing.distance > self.most_distance
-        return is_far & (standing.prominence < self.least_prominence)
+        is_distant = standing.distance > self.most_distance
+        return is_distant & (standing.prominence < self.least_prominence)
 
 
 def _limits(known: Standing, identities: int) -> tuple[float, float]:

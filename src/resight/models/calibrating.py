@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from resight.data import likeness
 from resight.data.protocol import SAME_BURST, SAME_DAY, SEEN
 from resight.data.samples import SCORED, TRAIN, UNUSED, VALIDATION, Samples
 from resight.data.split import later_sightings
@@ -16,9 +17,11 @@ _TOO_EASY = 0.85  # as an untrained model's Rank-1
 
 def held_out_rows(samples: Samples, with_validation: bool) -> np.ndarray:
     """Of the test split, and perhaps of the validation identities."""
-    spare = samples.rows_in(VALIDATION) if with_validation else np.empty(0, int)
-    spare = spare[~_is_among(samples.labels[spare], samples.labels[samples.rows_in(TRAIN)])]
-    rows = np.append(samples.rows_in(*SCORED), spare)
+    validation = samples.rows_in(VALIDATION) if with_validation else np.empty(0, int)
+    validation = validation[
+        ~_is_among(samples.labels[validation], samples.labels[samples.rows_in(TRAIN)])
+    ]
+    rows = np.append(samples.rows_in(*SCORED), validation)
     return rows[samples[rows].is_named]
 
 
@@ -35,7 +38,10 @@ def rehearsal_on_held_out(samples: Samples, vectors: np.ndarray, rows: np.ndarra
     """For a model that never trained on these rows. Where it trained on other photos of their
     identities, as with digits, those are what they are searched among.
     """
-    taught, occasions = samples.rows_in(TRAIN), samples.occasions
+    taught, occasions = (
+        np.setdiff1d(samples.rows_in(TRAIN, VALIDATION), rows),
+        likeness.occasions(samples),
+    )
     is_met = _is_among(samples.labels[rows], samples.labels[taught])
     met, unmet = rows[is_met], rows[~is_met]
     met = met[~np.isin(occasions[met], occasions[taught])]
@@ -44,25 +50,29 @@ def rehearsal_on_held_out(samples: Samples, vectors: np.ndarray, rows: np.ndarra
 
 
 def calibrate(
-    held_out: list[Rehearsal], delivered: Rehearsal, caveats: list[str], one_sitting: bool
+    held_out: list[Rehearsal], delivered: Rehearsal, caveats: list[str], trusts_known: bool
 ) -> Calibration:
-    """`held_out` are by the models that were scored, the run's own split first."""
+    """`held_out` are by the models that were scored, the run's own split first.
+
+    `trusts_known` is false where the known probes are easier than a later sighting will be.
+    """
     first, is_seen = held_out[0], SEEN in caveats
     caveat = "they were measured on identities that the model was trained on" * is_seen
     cosines = Calibration.of(first.vectors[first.strangers], first.codes[first.strangers], caveat)
     others = [each for each in held_out if each is not delivered]
-    return replace(cosines, rules=Rules.of(delivered, others, not one_sitting))
+    return replace(cosines, rules=Rules.of(delivered, others, trusts_known))
 
 
 def is_one_sitting(samples: Samples, metrics: dict[str, Any], is_images: bool) -> bool:
     """Whether each individual's photos seem to be of one occasion. With no dates or cameras to go
     by, the sign is that they can be told apart with no training at all.
     """
+    if samples.days is not None:
+        return False
     if {SAME_BURST, SAME_DAY} & set(metrics["caveats"]):
         return True
-    is_unmarked = samples.days is None and samples.cameras is None
     is_easy = metrics.get("cross_validation", metrics)["untrained"]["rank1"] >= _TOO_EASY
-    return is_unmarked and is_easy and is_images
+    return is_easy and is_images and samples.cameras is None
 
 
 def _is_among(labels: np.ndarray, others: np.ndarray) -> np.ndarray:

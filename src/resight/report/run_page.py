@@ -2,10 +2,10 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
 
 from resight import runs
 from resight.config import Config
+from resight.config_files import as_flags
 from resight.data.protocol import SEEN, Trial
 from resight.data.samples import SCORED
 from resight.data.thumbnails import Thumbnails
@@ -47,7 +47,7 @@ def write_report(run: Run) -> None:
         "run",
         name=samples.source.name,
         verdict=verdict.verdict(metrics),
-        forecast=verdict.forecast(metrics, config, samples.source, "RUN"),
+        forecast=verdict.forecast_text(metrics, config, samples.source, "RUN"),
         metrics=metrics,
         seen=SEEN in metrics["caveats"],
         notes=[record for record in log if record["event"] == "note"],
@@ -64,12 +64,3 @@ def command(data: Path, config: Config) -> str:
     # A recipe would come between the defaults and what is spelt out, and its values are all here.
     settings = config.model_dump(exclude_defaults=True, exclude={"recipe"})
     return shlex.join(["resight", "train", str(data), *as_flags(settings)])
-
-
-def as_flags(settings: dict[str, Any]) -> list[str]:
-    words = []
-    for name, value in settings.items():
-        flag = name.replace("_", "-")
-        is_switch = isinstance(value, bool)
-        words += [f"--{'no-' * (not value)}{flag}"] if is_switch else [f"--{flag}", str(value)]
-    return words

@@ -5,7 +5,8 @@ from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from resight.config import Config
+from resight.config import Config, Reading
+from resight.config_files import as_flags
 from resight.errors import counted
 from resight.matching.forecast import Doubt
 
@@ -39,7 +40,7 @@ class Step(NamedTuple):
     command: str
 
 
-class Forecast(NamedTuple):
+class ForecastText(NamedTuple):
     """outcomes: Rows of a table. basis: How they were measured."""
 
     headline: str
@@ -48,7 +49,9 @@ class Forecast(NamedTuple):
     steps: list[Step]
 
 
-def forecast(metrics: dict[str, Any], config: Config, data: Path, run: str) -> Forecast | None:
+def forecast_text(
+    metrics: dict[str, Any], config: Config, data: Path, run: str
+) -> ForecastText | None:
     if not (in_use := metrics.get("in_use")):
         return None
     headline = (
@@ -59,7 +62,7 @@ def forecast(metrics: dict[str, Any], config: Config, data: Path, run: str) -> F
     low, high = (round(100 * end) for end in in_use["top1_interval"])
     outcomes = [[text, f"{in_use[key]:.0%}"] for key, text in _OUTCOMES.items()]
     outcomes[0][0] += f" (95% interval: {low} to {high})"
-    return Forecast(headline, outcomes, _basis(in_use), _next_steps(metrics, config, data, run))
+    return ForecastText(headline, outcomes, _basis(in_use), _next_steps(metrics, config, data, run))
 
 
 def _basis(in_use: dict[str, Any]) -> str:
@@ -78,7 +81,8 @@ def verdict(metrics: dict[str, Any]) -> Verdict:
     if in_use and in_use["doubts"]:
         return Verdict(_DOUBTS[Doubt(in_use["doubts"][0])], False)
     if after["map"] <= before["map"]:
-        return Verdict("Training did not help.", False)
+        whom = " the measuring model" * bool(metrics.get("training", {}).get("refitted"))
+        return Verdict(f"Training did not help{whom}.", False)
     if after["intervals"]["map"][0] <= before["intervals"]["map"][1]:
         return Verdict("Training may have helped, but the two models' intervals overlap.", False)
     if findings:
@@ -95,7 +99,8 @@ def verdict(metrics: dict[str, Any]) -> Verdict:
 
 
 def _next_steps(metrics: dict[str, Any], config: Config, data: Path, run: str) -> list[Step]:
-    in_use, train = metrics["in_use"], ["train", str(data)]
+    reading = as_flags(config.model_dump(include=set(Reading.model_fields), exclude_defaults=True))
+    in_use, train = metrics["in_use"], ["train", str(data), *reading]
     steps = [("Ask who is in new photos", ["search", run, "NEW_PHOTOS"])]
     if Doubt.ONE_SITTING in in_use["doubts"]:
         steps.append(("Add photos from other days, and train again", train))
@@ -103,7 +108,7 @@ def _next_steps(metrics: dict[str, Any], config: Config, data: Path, run: str) -
         steps.append(("Add more individuals, each from two days or more, and train again", train))
     elif in_use["top1"] < _STRONG:
         minutes = max(5, ceil(4 * metrics["training"]["seconds"] / 60))
-        steps.append(("Look for wrong labels", ["audit", str(data)]))
+        steps.append(("Look for wrong labels", ["audit", str(data), *reading]))
         if config.fit == "descent":
             steps.append(("Train for longer", [*train, "--time", f"{minutes}m"]))
     steps = steps if data.is_absolute() else steps[:1]  # no command reads a Python object

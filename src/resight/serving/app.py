@@ -108,6 +108,10 @@ def create_app(
         """Who is in each photo? Thumbnails are JPEGs in base 64."""
         vectors, probes = await embedded(await decoded(files)), [f.filename or "" for f in files]
         asked, together = strictness(far, threshold), None
+        if encounter and len(encounter) != len(files):
+            raise HTTPException(
+                400, f"Send an encounter for each of the {len(files)} files, or none."
+            )
         if encounter:
             together = [name or row for row, name in enumerate(encounter)]
 

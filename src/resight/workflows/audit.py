@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from resight.config import checked
+from resight.config_files import as_flags
 from resight.data import protocol
 from resight.data.exclusion import listed_in
 from resight.data.loading import with_copies
@@ -26,7 +27,6 @@ from resight.options import Auditing, Embedding
 from resight.report import cases
 from resight.report.audit_page import write_audit_page
 from resight.report.cases import Casebook, write_suspects
-from resight.report.run_page import as_flags
 from resight.runs import REPORT, Run
 from resight.training.advice import advise
 from resight.workflows import settings as asking

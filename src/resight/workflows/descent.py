@@ -63,9 +63,11 @@ class Descent:
         samples, splits = self._samples, [self._samples, *prepared.folds]
         phases = [_HELD_BACK_UNTIL, 1 - _HELD_BACK_UNTIL]
         # What whitening takes is left over from the last training.
-        spare = [_WHITENING_SHARE] * (self._shrinkage < 1)
+        for_whitening = [_WHITENING_SHARE] * (self._shrinkage < 1)
         if prepared.has_test and self.config.refit and len(samples.rows_in(VALIDATION)):
-            return Models(self._with_validation_last(run, Clock(started, phases + spare), emit), [])
+            return Models(
+                self._with_validation_last(run, Clock(started, phases + for_whitening), emit), []
+            )
         refits, shares = (
             self.config.refit and not prepared.has_test,
             [1 / len(splits)] * len(splits),
@@ -73,7 +75,7 @@ class Descent:
         if refits:
             shares = [MEASURING_SHARE * share for share in shares]
             shares += [(1 - MEASURING_SHARE) * share for share in phases]
-        clock = Clock(started, shares + spare)
+        clock = Clock(started, shares + for_whitening)
         # The refit carries on from the scored model, so that one must not meet these rows either.
         held = later_sightings(samples, self.config.seed) if refits else np.empty(0, int)
         trained = [self._train(untaught(samples, held), clock, emit, run)]
@@ -211,7 +213,7 @@ class Descent:
 
 
 def _harms(fitted: Fitted, samples: Samples, held: np.ndarray) -> bool:
-    """Whether the untrained model finds the held-back rows better among the training ones."""
+    """Whether the untrained model finds the held-back rows as well among the training ones."""
     if not len(held):
         return True
     taught = samples.rows_in(TRAIN)
@@ -219,7 +221,7 @@ def _harms(fitted: Fitted, samples: Samples, held: np.ndarray) -> bool:
         evaluate(embed(held), samples.labels[held], embed(taught), samples.labels[taught]).map
         for embed in (fitted.embed, fitted.embed_untrained)
     )
-    return after < before
+    return after <= before
 
 
 def _on_cpu(module: nn.Module) -> dict[str, torch.Tensor]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from resight import runs
-from resight.data.protocol import ENOUGH_IDENTITIES, FEWEST, SEEN, Trial
+from resight.data.protocol import ENOUGH_IDENTITIES, FEWEST, Trial
 from resight.data.samples import SCORED, VALIDATION, Samples
 from resight.data.thumbnails import write_thumbnails
-from resight.events import Listener, Working
+from resight.events import Listener, Working, to_all
 from resight.files import write_json
 from resight.matching.calibration import Calibration
 from resight.matching.forecast import Doubt, forecast
@@ -26,6 +26,7 @@ from resight.models.model import Model
 from resight.report.run_page import write_report
 from resight.runs import Run
 from resight.team import Team
+from resight.workflows.evaluate import seen_by
 from resight.workflows.fitting import Embed, Models
 from resight.workflows.prepare import Prepared
 
@@ -54,23 +55,27 @@ def _rehearsed(
     """The calibration, and the forecast unless no identity has two encounters."""
     samples, config, everything = prepared.samples, prepared.config, np.arange(len(scored))
     # Whitening learns from the validation identities, as does the one training of a given split.
-    spares = config.fit == "descent" and not (prepared.has_test and config.refit)
+    with_validation = config.fit == "descent" and not (prepared.has_test and config.refit)
     vectors = [scored, *(fitted.embed(everything) for fitted in models.folds)]
     held_out = [
-        rehearsal_on_held_out(fold, own, held_out_rows(fold, spares))
+        rehearsal_on_held_out(fold, own, held_out_rows(fold, with_validation))
         for fold, own in zip([samples, *prepared.folds], vectors, strict=True)
     ]
     rehearsal = held_out[0]
     if (back := models.held_back) and samples[back.rows].identities >= FEWEST:
         rehearsal = rehearsal_of(samples, back.embed(everything), back.rows, back.rows)
     one_sitting = is_one_sitting(samples, metrics, samples.vectors is None)
-    calibration = calibrate(held_out, rehearsal, prepared.caveats, one_sitting)
+    probes = samples[rehearsal.known]
+    is_seen = (
+        config.start_from and len(probes) and seen_by(Run.open(config.start_from), probes, to_all())
+    )
+    calibration = calibrate(held_out, rehearsal, prepared.caveats, not (one_sitting or is_seen))
     if not len(rehearsal.known):
         return calibration, None
     in_use = forecast(rehearsal, calibration)
     doubts = {
         Doubt.ONE_SITTING: one_sitting,
-        Doubt.SEEN_BEFORE: config.start_from and SEEN in prepared.caveats,
+        Doubt.SEEN_BEFORE: is_seen,
         Doubt.FEW_IDENTITIES: in_use["probed_identities"] < ENOUGH_IDENTITIES,
     }
     apart = "photo" if samples.cameras is None else "camera"

@@ -81,6 +81,8 @@ def embed_probes(
     found = read_photos(photos, how, emit)
     if found.encounters is not None and found.boxes is not None:
         found = replace(found, encounters=_one_to_a_photo(found))
+    if found.encounters is not None and (count := len(set(found.encounters))) < len(found):
+        emit(Note(f"Each encounter is taken as one individual, and there are {count:,}."))
     return embed_samples(model, found, how.model_copy(update={"bursts": False}), emit)
 
 
@@ -103,8 +105,8 @@ def warn_of_doubts(model: Embedder, far: float, emit: Listener, flip: bool = Fal
         tried = counted(calibration.evidence, "identity")
         emit(
             Note(
-                f"{tried} cannot support a false-accept rate of {far:g}. A match therefore needs "
-                'stronger evidence, and more answers are "unsure".',
+                f"This model was calibrated on {tried}, which cannot support a false-accept rate "
+                f'of {far:g}. So more answers are "unsure", until it is trained on more.',
                 warning=True,
             )
         )
