@@ -23,6 +23,7 @@ import resight
 from benchmarks.measure import print_header, print_row
 from benchmarks.training import train
 from resight.data.tables import write_table
+from resight.workflows.using import open_gallery
 
 COLUMNS = [
     *("Forecast", "Best answer right", "Forecast matched", "Matched rightly", "Matched wrongly"),
@@ -139,14 +140,19 @@ def measured(task, share, draw, folder, flags):
     unused = [photo for photo in ([] if is_fixed else task.training) if photo[1] in strangers]
     probes, in_use = task.probes + unused, run.metrics["in_use"]
     truth = [name for _, name in probes]
+    model = resight.load(run)
+    vectors = model.embed(
+        path for path, _ in probes
+    )  # as `search` does, but once for all galleries
     for title, photos in task.galleries.items():
         gallery = photos and folder / f"{title} {draw}.db"
         if photos:
             resight.enroll(run, listed(title, photos), gallery=gallery)
-        found = resight.search(run, table(folder / "probes.csv", probes), gallery=gallery)
-        top1, *rest = outcomes(found.answers, truth, np.isin(truth, list(strangers)))
+        with open_gallery(run, gallery, model, writes=False) as store:
+            answers, size = store.identify(vectors), store.identities
+        top1, *rest = outcomes(answers, truth, np.isin(truth, list(strangers)))
         said = [np.nan] * 2 if photos else [in_use["top1"], in_use["matched"]]
-        yield title, found.identities, [said[0], top1, said[1], *rest]
+        yield title, size, [said[0], top1, said[1], *rest]
 
 
 def cells(figures):

@@ -22,6 +22,7 @@ class Rules:
     """table: [depth, size, field of a `Rule`], for galleries of `sizes` individuals with `depths`
         items each.
     identities: How many the evidence comes from.
+    is_like_use: Whether its probes were as hard as later sightings will be.
     """
 
     depths: list[float]
@@ -30,13 +31,14 @@ class Rules:
     identities: int
     depth_bias: float
     stranger_distance: float
+    is_like_use: bool
 
     @classmethod
-    def of(cls, rehearsal: Rehearsal, others: list[Rehearsal], trusts_known: bool) -> "Rules":
+    def of(cls, rehearsal: Rehearsal, others: list[Rehearsal], is_like_use: bool) -> "Rules":
         """`others` are of like models, whose strangers are identities that they never met. Theirs
         count where they get further than the rehearsal's own.
         """
-        trusts_known = trusts_known and len(rehearsal.known) >= _FEWEST_KNOWN
+        trusts_known = is_like_use and len(rehearsal.known) >= _FEWEST_KNOWN
         most, bias = min(len(rehearsal.enrolled), _LARGEST_GALLERY), rehearsal.depth_bias()
         sizes = [*(size for size in _SIZES if size < most), most]
         depths, table = sorted({1.0, len(rehearsal.gallery) / len(rehearsal.enrolled)}), []
@@ -58,7 +60,7 @@ class Rules:
                     most_distance = float(np.quantile(standing.distance, 1 - SAFELY_UNKNOWN))
                     rules.append(Rule.from_strangers(scale, size, most_distance))
             table.append(np.round(rules, 7).tolist())
-        return cls(depths, sizes, table, rehearsal.identities, bias, typical)
+        return cls(depths, sizes, table, rehearsal.identities, bias, typical, is_like_use)
 
     def at(self, identities: int, items: int) -> Rule:
         """Beyond the largest gallery that was tried, strangers' margins only shrink."""

@@ -18,6 +18,8 @@ _TRIED_AS_STRANGERS = 500
 _EVEN_WEIGHT = 20
 # A model that has learnt the gallery's photos by heart shows small margins on them.
 _LEAST_OF_CALIBRATED = 0.8
+# In identities. However many there are, they cannot show how far strangers get on another day.
+_WORTH_OF_ONE_SITTING = 10
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Decider:
             self._evidence = max(self._evidence, len(gallery))
             if not calibration.rules:  # its own scale was only an estimate
                 self._rule = self._rule._replace(scale=blend)
+        if calibration.rules and not calibration.rules.is_like_use:
+            self._evidence = min(self._evidence, _WORTH_OF_ONE_SITTING)
 
     def decide(self, rising: np.ndarray, strictness: Strictness) -> tuple[np.ndarray, np.ndarray]:
         """From each probe's distances to its nearest individuals: its decision, and a probability

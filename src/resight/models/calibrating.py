@@ -50,17 +50,17 @@ def rehearsal_on_held_out(samples: Samples, vectors: np.ndarray, rows: np.ndarra
 
 
 def calibrate(
-    held_out: list[Rehearsal], delivered: Rehearsal, caveats: list[str], trusts_known: bool
+    held_out: list[Rehearsal], delivered: Rehearsal, caveats: list[str], is_like_use: bool
 ) -> Calibration:
     """`held_out` are by the models that were scored, the run's own split first.
 
-    `trusts_known` is false where the known probes are easier than a later sighting will be.
+    `is_like_use` is false where the known probes are easier than a later sighting will be.
     """
     first, is_seen = held_out[0], SEEN in caveats
     caveat = "they were measured on identities that the model was trained on" * is_seen
     cosines = Calibration.of(first.vectors[first.strangers], first.codes[first.strangers], caveat)
     others = [each for each in held_out if each is not delivered]
-    return replace(cosines, rules=Rules.of(delivered, others, trusts_known))
+    return replace(cosines, rules=Rules.of(delivered, others, is_like_use))
 
 
 def is_one_sitting(samples: Samples, metrics: dict[str, Any], is_images: bool) -> bool:

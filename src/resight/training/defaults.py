@@ -191,9 +191,10 @@ def _plan_small_images(plan: Plan) -> None:
 
 def _plan_photos(plan: Plan) -> None:
     given, on_cpu = plan.config, plan.hardware.device == "cpu"
+    is_few = plan.training_samples < _MANY_PHOTOS
     large = min(224**2, 4 * prod(plan.profile.size or ()))
     is_fast = not on_cpu if given.epochs else plan.epochs(RESNET, large) >= 40
-    if is_fast and plan.training_samples >= _MANY_PHOTOS and not (given.backbone or given.weights):
+    if is_fast and not (is_few or given.backbone or given.weights):
         plan.choose("there is time and data for a large backbone", backbone=RESNET)
         plan.choose(_SUITS, last_stride=1, pool="gem", lr=3.5e-4)
     plan.choose("of the pretrained backbones, it learns photos soonest", backbone=LEAN)
@@ -203,8 +204,8 @@ def _plan_photos(plan: Plan) -> None:
     if given.epochs:
         area: float = usual if on_cpu else large
     else:  # pixels pay more than epochs do at first, even pixels that are made up
-        affordable = plan.epochs(backbone, 1)
-        area = max(64**2, min(large, max(min(affordable / 6, usual), affordable / 20)))
+        affordable, plenty = plan.epochs(backbone, 1), 14 if is_few else 20
+        area = max(64**2, min(large, max(min(affordable / 6, usual), affordable / plenty)))
     size = plan.shaped(area, _size_multiple(backbone), most_zoom=2)
     plan.choose("the data's shape, as large as pays in the time", size=size)
     if backbone == LEAN:
@@ -217,7 +218,7 @@ def _plan_photos(plan: Plan) -> None:
     epochs = plan.epochs(backbone, plan.area)
     strength = round(min(max((epochs - 4) / 8, 0), 1), 1)
     augmentation = {"crop": 0.06, "erasing": 0.5, "color_jitter": 0.1}
-    if plan.training_samples < _MANY_PHOTOS:  # they cannot show every pose and light themselves
+    if is_few:  # they cannot show every pose and light themselves
         augmentation = {"warp": 0.7, "color_jitter": 0.3}
     if plan.profile.day_and_night:
         plan.choose("some photos are in colour and some grey, as by day and night", lighting=1)

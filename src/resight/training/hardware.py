@@ -12,6 +12,8 @@ from torch.nn.functional import conv2d
 _REFERENCE_FLOPS = 1.9e11
 # A whole network keeps less of a large machine busy than one large layer does.
 _SCALING = 0.75
+# It gains still less from a core with wider arithmetic, since it waits for memory.
+_CORE_SCALING = 0.4
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ def examine(device: torch.device, ranks: int, timed: bool) -> Hardware:
         is_halved = bfloat16 and device.type != "cpu"
         flops = _convolution_rate(device, torch.bfloat16 if is_halved else torch.float32)
         speed = (ranks * flops / _REFERENCE_FLOPS) ** _SCALING
+        if device.type == "cpu":
+            of_a_core = flops / torch.get_num_threads() / (_REFERENCE_FLOPS / 2)
+            speed /= max(1, of_a_core) ** (_SCALING - _CORE_SCALING)
     else:
         speed = 100 if device.type == "cuda" else 1
     can_compile = bool(device.type == "cuda" and find_spec("triton") and shutil.which("gcc"))
