@@ -20,7 +20,7 @@ from PIL import Image
 from benchmarks.measure import print_header, print_row
 
 COMMANDS = [
-    "train photos --out run --epochs 1 --loss supcon",
+    "train photos --out run --epochs 1 --loss supcon --no-refit",
     "report run",
     "evaluate run",
     "embed run photos.csv --out all.npz",

@@ -132,10 +132,7 @@ def settle_encounters(samples: Samples, needed: int, emit: Listener) -> tuple[Sa
         samples if has_days else replace(samples, days=None), needed, emit
     )
     if has_days:
-        lifted = (
-            "A given split has one day of each identity, so its scores count matches within it."
-        )
-        emit(Note(lifted, warning=True))
+        emit(Note("A given split has one day of each identity, so those matches count.", True))
     elif not caveats:
         emit(
             Note(

@@ -94,9 +94,8 @@ class Identifier:
             return self._everyone.decisions(probes, k, self._decider, strictness)
         decisions = []
         for probe, names in zip(probes, self._shortlists(state, probes, k, exact), strict=True):
-            enrolled = _Enrolled(
-                *stored_under(self._sql, names, len(probe)), calibration.depth_bias
-            )
+            items = stored_under(self._sql, names, len(probe))
+            enrolled = _Enrolled(*items, calibration.depth_bias)
             decisions += enrolled.decisions(probe[None], k, self._decider, strictness)
         return decisions
 
@@ -116,9 +115,8 @@ class Identifier:
         """The names on each probe's nearest items, going as far as it takes to have rivals."""
         wanted = max(k, RIVALS) + 1
         items, shortlists = min(items or 8 * wanted, state.items), []
-        for probe, ids in zip(
-            probes, self._searcher.best(state, probes, items, exact)[0], strict=True
-        ):
+        nearest, _ = self._searcher.best(state, probes, items, exact)
+        for probe, ids in zip(probes, nearest, strict=True):
             names = list(dict.fromkeys(self._searcher.details(ids.tolist())[0]))
             if len(names) < wanted and items < state.items:
                 shortlists += self._shortlists(state, probe[None], k, exact, 8 * items)

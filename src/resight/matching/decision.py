@@ -70,9 +70,8 @@ class Decider:
         probabilities = self._rule.probabilities(standing)
         is_match = probabilities[:, 0] >= (strictness.threshold or 0)
         if strictness.rate < 1:
-            is_match &= standing.margin > self._scale * least_margin(
-                strictness.rate, self._evidence
-            )
+            needed = self._scale * least_margin(strictness.rate, self._evidence)
+            is_match &= standing.margin > needed
         otherwise = np.where(self._rule.is_unknown(standing), UNKNOWN, UNSURE)
         return np.where(is_match, MATCH, otherwise), probabilities
 
@@ -101,14 +100,15 @@ class Verified:
     def of(
         cls, first: np.ndarray, second: np.ndarray, calibration: Calibration, asked: Strictness
     ) -> "Verified":
-        """A search in a gallery of one photo, but for the match: every held-out pair shows that."""
+        """As a search in a gallery of one photo, except that a match goes by the pair threshold,
+        which rests on far more trials.
+        """
         score, rule = float(first @ second), calibration.rule(1, 1)
         standing = Standing.of(log_distance(np.array([[score]])), calibration.stranger_distance)
         one = float(rule.probabilities(standing)[0, 0])
         one, two = one * STRANGER_SHARE, (1 - one) * (1 - STRANGER_SHARE)
         threshold, probability = calibration.threshold(asked.rate), one / (one + two)
-        same = probability >= (asked.threshold or 0) and (
-            asked.rate == 1 or score > threshold.score
-        )
+        passes = asked.rate == 1 or score > threshold.score
+        same = passes and probability >= (asked.threshold or 0)
         decision = MATCH if same else UNKNOWN if rule.is_unknown(standing)[0] else UNSURE
         return cls(same, decision, probability, score, threshold)

@@ -13,6 +13,7 @@ SAFELY_UNKNOWN = 0.07
 _SAFE_PROMINENCE = 1.7  # which about that share of strangers fall short of, on any data
 _KNOWN_UNKNOWN = 0.04  # later sightings fare a little worse than those that were held back
 _USUAL = 1.4, 0.8, -0.8  # sharpness, slope and offset
+_PRECISIONS = 0.3, 0.3, 0.03  # of the prior on each
 _PRIOR_IDENTITIES = 3
 
 
@@ -76,7 +77,9 @@ def _limits(known: Standing, identities: int) -> tuple[float, float]:
     places = np.max([own.searchsorted(s) for own, s in zip(rising, signs, strict=True)], axis=0)
     # The worst of a few identities may well be better than the worst to come.
     share, error = _KNOWN_UNKNOWN * identities / (identities + 20), 4 / identities
-    prominence, nearness = rising[:, int(np.quantile(places, share))]
+    # Each must also do alone, since the delivered model's distances are not quite the rehearsal's.
+    place = min(np.quantile(places, share), 2 * share * len(places))
+    prominence, nearness = rising[:, int(place)]
     return float(prominence) + 1e-3, float(error * known.distance.std() - nearness)
 
 
@@ -90,15 +93,14 @@ def _likeliest(
     gaps = (leads - leads[:, :1])[is_listed]
     right_gap = gaps[np.arange(len(gaps)), ranks[is_listed]].sum()
     signs, usual = np.where(is_listed, 1, -1), np.array(_USUAL)
+    prior_weight = _PRIOR_IDENTITIES / identities
 
     def cost(values: np.ndarray) -> float:
         sharpness, slope, offset = values
         which = np.log(np.exp(sharpness * gaps).sum(1)).sum() - sharpness * right_gap
         known = which / len(leads) - _log_sigmoid(signs * (slope * leads[:, 0] + offset)).mean()
         new = -_log_sigmoid(-slope * strangers[:, 0] - offset).mean()
-        prior = (
-            np.sum((values - usual) ** 2 * [0.3, 0.3, 0.03]) * _PRIOR_IDENTITIES / identities / 2
-        )
+        prior = prior_weight * np.sum((values - usual) ** 2 * _PRECISIONS) / 2
         return (1 - STRANGER_SHARE) * known + STRANGER_SHARE * new + prior
 
     bounds = [(0.1, None), (0.1, None), (None, None)]

@@ -18,10 +18,8 @@ _TOO_EASY = 0.85  # as an untrained model's Rank-1
 def held_out_rows(samples: Samples, with_validation: bool) -> np.ndarray:
     """Of the test split, and perhaps of the validation identities."""
     validation = samples.rows_in(VALIDATION) if with_validation else np.empty(0, int)
-    validation = validation[
-        ~_is_among(samples.labels[validation], samples.labels[samples.rows_in(TRAIN)])
-    ]
-    rows = np.append(samples.rows_in(*SCORED), validation)
+    is_met = _is_among(samples.labels[validation], samples.labels[samples.rows_in(TRAIN)])
+    rows = np.append(samples.rows_in(*SCORED), validation[~is_met])
     return rows[samples[rows].is_named]
 
 
@@ -38,10 +36,8 @@ def rehearsal_on_held_out(samples: Samples, vectors: np.ndarray, rows: np.ndarra
     """For a model that never trained on these rows. Where it trained on other photos of their
     identities, as with digits, those are what they are searched among.
     """
-    taught, occasions = (
-        np.setdiff1d(samples.rows_in(TRAIN, VALIDATION), rows),
-        likeness.occasions(samples),
-    )
+    taught = np.setdiff1d(samples.rows_in(TRAIN, VALIDATION), rows)
+    occasions = likeness.occasions(samples)
     is_met = _is_among(samples.labels[rows], samples.labels[taught])
     met, unmet = rows[is_met], rows[~is_met]
     met = met[~np.isin(occasions[met], occasions[taught])]

@@ -33,6 +33,7 @@ from resight.workflows.prepare import Prepared
 
 # The share of the schedule after which the delivered model is given what was held back from it.
 _HELD_BACK_UNTIL = 0.8
+_PHASES = [_HELD_BACK_UNTIL, 1 - _HELD_BACK_UNTIL]
 _CLEARLY_EARLY = 0.6  # as a share of the steps, for a best model
 _WHITENING_SHARE = 0.04  # of the time
 
@@ -61,32 +62,24 @@ class Descent:
 
     def fit(self, prepared: Prepared, started: float, run: Run, emit: Listener) -> Models:
         samples, splits = self._samples, [self._samples, *prepared.folds]
-        phases = [_HELD_BACK_UNTIL, 1 - _HELD_BACK_UNTIL]
-        # What whitening takes is left over from the last training.
-        for_whitening = [_WHITENING_SHARE] * (self._shrinkage < 1)
         if prepared.has_test and self.config.refit and len(samples.rows_in(VALIDATION)):
-            return Models(
-                self._with_validation_last(run, Clock(started, phases + for_whitening), emit), []
-            )
-        refits, shares = (
-            self.config.refit and not prepared.has_test,
-            [1 / len(splits)] * len(splits),
-        )
+            clock = self._clock(started, _PHASES)
+            return Models(self._with_validation_last(run, clock, emit), [])
+        refits = self.config.refit and not prepared.has_test
+        shares, held = [1 / len(splits)] * len(splits), np.empty(0, int)
         if refits:
             shares = [MEASURING_SHARE * share for share in shares]
-            shares += [(1 - MEASURING_SHARE) * share for share in phases]
-        clock = Clock(started, shares + for_whitening)
+            shares += [(1 - MEASURING_SHARE) * share for share in _PHASES]
+            held = later_sightings(samples, self.config.seed)
+        clock = self._clock(started, shares)
         # The refit carries on from the scored model, so that one must not meet these rows either.
-        held = later_sightings(samples, self.config.seed) if refits else np.empty(0, int)
         trained = [self._train(untaught(samples, held), clock, emit, run)]
         for n, fold in enumerate(prepared.folds, 1):
             brief = partial(in_brief, f"Fold {n + 1} of {len(splits)}", emit)
             trained.append(self._train(fold, clock, brief, run, n))
-        refitted, held_back = (
-            self._refit(trained[0], held, run, clock, emit) if refits else (None, None)
-        )
+        refit = self._refit(trained[0], held, run, clock, emit) if refits else None
         scored, *others = map(partial(self._whitened, clock), trained, splits)
-        return Models(scored, others, refitted, held_back)
+        return Models(scored, others, *refit) if refit else Models(scored, others)
 
     def fit_once(self, emit: Listener, checkpoint: Path | None = None) -> Fitted:
         """On its own split alone, with the whole budget from now, and outside any run folder."""
@@ -95,6 +88,10 @@ class Descent:
         loop = Loop(learner, feed, self._inputs, self._samples, checkpoint, None, emit)
         loop.run(Clock(time.monotonic(), [1]))
         return self._fitted(loop, untrained)
+
+    def _clock(self, started: float, shares: list[float]) -> Clock:
+        """Whitening's share is left over from the last training."""
+        return Clock(started, shares + [_WHITENING_SHARE] * (self._shrinkage < 1))
 
     def _train(
         self, samples: Samples, clock: Clock, emit: Listener, run: Run, fold: int = 0
@@ -116,15 +113,13 @@ class Descent:
         final = self._fitted(self._final_phase(loop, everything, run, clock, emit), untrained)
         for name in ("steps", "epochs", "best_step"):
             final.training[name] += validated.training[name]
-        final, scores = (
-            self._whitened(clock, final, everything),
-            trial.scores(validated.embed(trial.rows)),
-        )
+        final = self._whitened(clock, final, everything)
+        scores = trial.scores(validated.embed(trial.rows))
         return replace(final, validation=scores, findings=validated.findings)
 
     def _refit(
         self, scored: Fitted, held: np.ndarray, run: Run, clock: Clock, emit: Listener
-    ) -> tuple[Fitted, HeldBack] | tuple[None, None]:
+    ) -> tuple[Fitted, HeldBack] | None:
         """From the scored model on. It is shorter if validation soon saw no more gain."""
         best = scored.training["best_step"] / (scored.training["steps"] or 1)
         scale = best if 0 < best < _CLEARLY_EARLY else 1
@@ -138,7 +133,7 @@ class Descent:
         # Validation found harm, but it may have had few identities and a short training to go by.
         if not best and self._team.highest(_harms(before, most, held))[0]:
             emit(Note("Training on every identity did not help either, so it is undone.", True))
-            return None, None
+            return None
         if not best:
             emit(Note("Training on every identity did help, so that model is delivered."))
         final = self._final_phase(loop, everything, run, clock, emit, scale)

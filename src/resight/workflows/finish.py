@@ -65,10 +65,9 @@ def _rehearsed(
     if (back := models.held_back) and samples[back.rows].identities >= FEWEST:
         rehearsal = rehearsal_of(samples, back.embed(everything), back.rows, back.rows)
     one_sitting = is_one_sitting(samples, metrics, samples.vectors is None)
-    probes = samples[rehearsal.known]
-    is_seen = (
-        config.start_from and len(probes) and seen_by(Run.open(config.start_from), probes, to_all())
-    )
+    probes, is_seen = samples[rehearsal.known], False
+    if config.start_from and len(probes):
+        is_seen = bool(seen_by(Run.open(config.start_from), probes, to_all()))
     calibration = calibrate(held_out, rehearsal, prepared.caveats, not (one_sitting or is_seen))
     if not len(rehearsal.known):
         return calibration, None
