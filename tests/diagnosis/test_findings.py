@@ -234,7 +234,9 @@ def trained(tmp_path, vectors, labels, cameras=None, **settings):
 
 def test_memorising_is_found_as_a_gap_and_as_no_gain(tmp_path):
     vectors = np.random.default_rng(0).normal(size=(600, 64))
-    assert trained(tmp_path, vectors, np.arange(600) // 6, loss="cosface") == {"gap", "no-gain"}
+    labels = np.arange(600) // 6
+    assert trained(tmp_path, vectors, labels, loss="cosface", refit=False) == {"gap", "no-gain"}
+    assert "gap" in trained(tmp_path, vectors, labels, loss="cosface", overwrite=True)
 
 
 def test_a_camera_that_changes_the_norms_is_named(tmp_path):

@@ -67,8 +67,8 @@ def forecast_text(
 
 def _basis(in_use: dict[str, Any]) -> str:
     text = (
-        f"Measured by searching for {counted(in_use['probes'], 'sample')} of "
-        f"{counted(in_use['probed_identities'], 'individual')} that the model had not trained on"
+        f"Measured on {counted(in_use['probed_identities'], 'individual')}, by searching for "
+        f"{counted(in_use['probes'], 'sample')} that the model had not trained on"
     )
     if (apart := in_use["held_back_by"]) != "photo":
         return f"{text}, each from another {apart} than its individual's other photos."

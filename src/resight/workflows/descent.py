@@ -73,10 +73,10 @@ class Descent:
             held = later_sightings(samples, self.config.seed)
         clock = self._clock(started, shares)
         # The refit carries on from the scored model, so that one must not meet these rows either.
-        trained = [self._train(untaught(samples, held), clock, emit, run)]
+        trained = [self._train(samples, held, clock, emit, run)]
         for n, fold in enumerate(prepared.folds, 1):
             brief = partial(in_brief, f"Fold {n + 1} of {len(splits)}", emit)
-            trained.append(self._train(fold, clock, brief, run, n))
+            trained.append(self._train(fold, held[:0], clock, brief, run, n))
         refit = self._refit(trained[0], held, run, clock, emit) if refits else None
         scored, *others = map(partial(self._whitened, clock), trained, splits)
         return Models(scored, others, *refit) if refit else Models(scored, others)
@@ -94,10 +94,18 @@ class Descent:
         return Clock(started, shares + [_WHITENING_SHARE] * (self._shrinkage < 1))
 
     def _train(
-        self, samples: Samples, clock: Clock, emit: Listener, run: Run, fold: int = 0
+        self,
+        samples: Samples,
+        held: np.ndarray,
+        clock: Clock,
+        emit: Listener,
+        run: Run,
+        fold: int = 0,
     ) -> Fitted:
-        untrained = self._untrained(samples)
-        loop = self._loop(*self._learner(untrained, samples), samples, run, fold, emit)
+        taught = untaught(samples, held)
+        untrained = self._untrained(taught)
+        # The watch gets whole identities, or the seen ones would be easier than the unseen.
+        loop = self._loop(*self._learner(untrained, taught), samples, run, fold, emit)
         loop.run(clock)
         return self._fitted(loop, untrained)
 
