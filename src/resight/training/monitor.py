@@ -23,6 +23,7 @@ class Monitor:
     def __init__(self, learner: Learner, feed: Feed, samples: Samples, emit: Listener):
         self._learner, self._feed, self._emit = learner, feed, emit
         self.watch = Watch(learner.network, learner.loss)
+        self._last_map = 1.0
         # Scores compare only between galleries of one size.
         self._unseen = a_few_of(samples, samples.rows_in(VALIDATION), _MOST_COMPARED, seed=0)
         identities = self._unseen.samples.identities
@@ -53,9 +54,11 @@ class Monitor:
         embed: Callable[[np.ndarray], np.ndarray],
     ) -> None:
         findings = self.watch.validated(scores)
+        # Unseen identities lag early in a short training, and then catch up.
+        is_rising, self._last_map = scores.map > self._last_map + WIDE_GAP, scores.map
         if self.watch.first_batch and self._seen.samples.identities >= FEWEST_IDENTITIES:
             unseen = self._unseen.scores(embeddings[trial.rows.searchsorted(self._unseen.rows)])
-            if self._learner.team.by_leader(lambda: unseen.map < 1 - WIDE_GAP):
+            if self._learner.team.by_leader(lambda: unseen.map < 1 - WIDE_GAP and not is_rising):
                 findings += self.watch.compared(unseen, self._seen.scores(embed(self._seen.rows)))
         for finding in findings:
             self._emit(finding)
