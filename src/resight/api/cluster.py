@@ -48,8 +48,8 @@ def cluster(
 ) -> Clustered:
     """Group unlabelled photos into individuals, and find the copies. `out` is a CSV file to write.
 
-    Groups join while their mean cosine is above the threshold. The default is the one that did
-    best on the run's held-out identities.
+    Groups join while their mean cosine, with what keypoints add, is above the threshold. The
+    default is the one that did best on the run's held-out identities.
 
     With a `gallery` (a file, or the run's folder for its own), the photos that are a match for one
     of its individuals take that name, and only the others are grouped.
@@ -60,11 +60,21 @@ def cluster(
     if target:
         require_new(target, ".csv", overwrite)
     model = load(run, how.device, backbone)
-    threshold = model.calibrated.linkage if threshold is None else threshold
+    threshold = (
+        model.calibrated.for_scores(model.uses_keypoints).linkage
+        if threshold is None
+        else threshold
+    )
     with open_gallery(run, gallery, model, writes=False) if gallery else nullcontext() as store:
         vectors, samples = embed_probes(model, photos, how, on_event)
         on_event(Working("Clustering"))
-        owners = owners_of(vectors, samples, store, threshold)
+        owners = owners_of(
+            vectors,
+            samples,
+            store,
+            threshold,
+            model.calibrated.fusion if model.uses_keypoints else None,
+        )
         taken = set(map(str, store.names())) if store else set()
     codes = (encoder := LabelEncoder()).encode(owners)
     order = np.argsort(-np.bincount(codes), kind="stable")

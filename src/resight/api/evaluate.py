@@ -41,10 +41,10 @@ def evaluate_run(
             raise InputError(
                 "Saved embeddings are scored as they are: DATA and --flip need a run folder."
             )
-        embedded, caveats = embeddings.from_file(run, how, on_event)
+        scorable = embeddings.from_file(run, how, on_event)
     elif data is None:
-        embedded, caveats = embeddings.of_own_test_split(Run.open(run), backbone, how, on_event)
+        scorable = embeddings.of_own_test_split(Run.open(run), backbone, how, on_event)
     else:
-        embedded, caveats = embeddings.of_other_data(run, data, backbone, how, on_event)
+        scorable = embeddings.of_other_data(run, data, backbone, how, on_event)
     on_event(Working("Scoring"))
-    return score(*embedded, caveats, how)
+    return score(scorable, how)

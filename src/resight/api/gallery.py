@@ -50,6 +50,6 @@ def back_up(place: Place, out: Place, overwrite: bool, backbone: str | None) -> 
             gallery.backup(target)
         else:  # in memory, a run's own gallery has no thumbnails
             with drafted(target) as draft, Gallery(draft, gallery.model) as copy:
-                enrol_the_data(Run.open(place), copy)
+                enrol_the_data(Run.open(place), copy, with_thumbnails=True)
     with Gallery(target) as copy:
         return len(copy)

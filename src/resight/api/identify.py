@@ -5,19 +5,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from resight.catalogue.explaining import checked_target, write_pictures
 from resight.catalogue.opening import gallery_as_it_is, names_of, open_gallery
 from resight.catalogue.photos import embed_probes, photos_to_enrol, read_photos, warn_of_doubts
+from resight.catalogue.restricting import identify_each
 from resight.config.backbones import OwnBackbone
 from resight.config.options import Enrolling, Searching, Verifying
 from resight.data.copies import undisputed_rows
+from resight.data.keypoints import find_keypoints
 from resight.data.samples import column
 from resight.data.thumbnails import jpeg
 from resight.errors import InputError, require_count
-from resight.events import Listener, log_notes
+from resight.events import Listener, Working, log_notes
 from resight.files import Place
 from resight.gallery import Answer
+from resight.gallery.details import Typed, parsed
 from resight.gallery.entries import Name
 from resight.matching.decision import Strictness, Verified
+from resight.matching.drawing import side_by_side
 from resight.metrics.calibration import Threshold
 from resight.models.embedding import embed_samples
 from resight.runs import load
@@ -75,15 +80,16 @@ def enroll(
         how.model_copy(update={"bursts": False}),
         on_event,
         also=lambda inputs: small.extend(map(jpeg, inputs) if model.size else []),
+        keypoints=True,
     )
     # Only exact copies: the frames of a fixed camera are nearly the same, whoever is in them.
     digests = samples.columns()["fingerprints"]
     if not len(rows := undisputed_rows(replace(samples, copies=digests), on_event)):
         raise InputError("Every photo stands under two names, so nothing says whose it is.")
-    entries = vectors[rows], samples.labels[rows], samples[rows].sources
-    thumbnails = [small[row] for row in rows] if small else None
+    own, thumbnails = samples[rows], [small[row] for row in rows] if small else None
+    entries = vectors[rows], own.labels, own.sources, thumbnails, own.keypoints, own.details
     with open_gallery(run, gallery, model, writes=True) as store, store.transaction():
-        _, added, moved = store.add_photos(digests[rows], *entries, thumbnails)
+        _, added, moved = store.add_photos(digests[rows], *entries)
         repeats = max(0, len(rows) - added - moved)
         return Enrolled(store.path, added, repeats, len(store), store.identities, moved)
 
@@ -96,6 +102,8 @@ def search(
     k: int = 5,
     far: float | None = None,
     threshold: float | None = None,
+    where: Typed = None,
+    why: Place | None = None,
     exact: bool = False,
     backbone: OwnBackbone | None = None,
     on_event: Listener = log_notes,
@@ -105,22 +113,24 @@ def search(
 
     `far` is the share of strangers that may be matched, and `threshold` the least probability for
     a match. Given neither, `far` is 0.01.
+
+    `where` restricts the gallery by the columns that it was enrolled with: "side=left", a list of
+    such, or "side" for each photo's own side. `why` is a new folder, which gets a picture of the
+    matching points for each photo and candidate.
     """
     how, rate = Searching.checked(options), Strictness(far, threshold).rate
     require_count(k=k)
     model = load(run, how.device, backbone)
     warn_of_doubts(model, rate, on_event)
-    with open_gallery(run, gallery, model, writes=False) as store:
+    folder = checked_target(why, model)
+    with open_gallery(run, gallery, model, writes=False, shows=bool(folder)) as store:
+        wanted = parsed(where, store.values)
         vectors, samples = embed_probes(model, photos, how, on_event)
-        answers = store.identify(
-            vectors,
-            k,
-            far=far,
-            threshold=threshold,
-            encounters=samples.encounters,
-            sources=samples.sources,
-            exact=exact,
-        )
+        on_event(Working("Searching"))
+        asked: dict[str, Any] = {"k": k, "far": far, "threshold": threshold, "exact": exact}
+        answers = identify_each(store, vectors, samples, wanted, **asked)
+        if folder:
+            write_pictures(folder, store, samples, answers, on_event)
         return Searched(answers, store.threshold(rate), len(store), store.identities)
 
 
@@ -131,16 +141,27 @@ def verify(
     *,
     far: float | None = None,
     threshold: float | None = None,
+    why: Place | None = None,
     backbone: OwnBackbone | None = None,
     on_event: Listener = log_notes,
     **options: Any,
 ) -> Verified:
-    """Are two photos of one individual? `far` and `threshold` are as for `search`."""
+    """Are two photos of one individual? `far` and `threshold` are as for `search`.
+
+    `why` is a new .jpg file, for a picture of the two with their matching points joined.
+    """
     how, asked = Verifying.checked(options), Strictness(far, threshold)
     model, sides = load(run, how.device, backbone), []
     warn_of_doubts(model, asked.rate, on_event)
+    if (file := checked_target(why, model)) and file.suffix.lower() not in (".jpg", ".jpeg"):
+        raise InputError(f"--why must end in .jpg, which {file} does not.")
     for place in (first, second):
         if len(found := read_photos(place, how, on_event)) > 1:
             raise InputError(f"verify takes single photos, but {place} holds {len(found):,}.")
-        sides.append(embed_samples(model, found, how, on_event).vectors[0])
-    return Verified.of(sides[0], sides[1], model.calibrated, asked)
+        sides.append(embed_samples(model, found, how, on_event))
+    pictures = [side.samples.pictures[0] for side in sides]
+    keypoints = list(find_keypoints(pictures)) if file or model.uses_keypoints else None
+    if file and keypoints:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(side_by_side(*keypoints))
+    return Verified.of(sides[0].vectors[0], sides[1].vectors[0], model.calibrated, asked, keypoints)

@@ -9,9 +9,10 @@ from resight.distributed import dist_context
 from resight.events import Event, Listener, Working, log_notes, to_all
 from resight.files import Place
 from resight.fitting import request
+from resight.fitting.calibrating import calibrate_models
 from resight.fitting.fine_tuner import FineTuner
-from resight.fitting.prepare import as_split_before, resolve, split_up
-from resight.fitting.results import calibrate_models, evaluate_models, save_and_embed, save_results
+from resight.fitting.prepare import as_split_before, resolve, split_up, with_every_keypoint
+from resight.fitting.results import evaluate_models, save_and_embed, save_results
 from resight.fitting.whitening_fitter import WhiteningFitter
 from resight.fitting.workspace import claimed_run, logged
 from resight.models.model import Model
@@ -79,6 +80,7 @@ def train(
             dist.from_main(lambda: run.start(fitter.settings, samples, early))
 
         with logged(run, asked.tensorboard, on_event) as emit:
+            prepared = with_every_keypoint(prepared, emit, dist)
             models = fitter.fit(prepared, started, run, emit)
 
             emit(Working("Scoring the test identities"))
@@ -87,7 +89,9 @@ def train(
             metrics = evaluate_models(prepared, models, held_out)
 
             emit(Working("Calibrating the searches"))
-            calibration, metrics["in_use"] = calibrate_models(prepared, models, held_out, metrics)
+            calibration, metrics["in_use"] = calibrate_models(
+                prepared, models, held_out, metrics, emit
+            )
 
             emit(Working("Writing the report"))
             model = Model(models.delivered.network, calibration)

@@ -48,7 +48,7 @@ def out_of_fold_embeddings(
     is then trained on the rest. Returns its embeddings, and the samples that could be read.
     """
     plain = {"cross_validate": False, "refit": False, "validation_share": 0, "dates": False}
-    asked = merge_configs(asked.model_dump(), plain)
+    asked = merge_configs(asked.model_dump(), plain, {"keypoints": False})
     whole = replace(found, splits=None, days=None)
     if not (asked.time or asked.epochs):
         usual = make_plan(asked, profile(whole), Hardware()).chosen.time

@@ -9,13 +9,18 @@ from resight.data.duplicates import components, equals
 from resight.data.samples import Samples
 from resight.data.tables import write_table
 from resight.gallery import Gallery
+from resight.gallery.enrolled import pooled
 from resight.gallery.entries import Name
-from resight.gallery.identifier import pooled
+from resight.matching.fusion import Fusion
 from resight.metrics import clustering
 
 
 def owners_of(
-    vectors: np.ndarray, samples: Samples, store: Gallery | None, threshold: float
+    vectors: np.ndarray,
+    samples: Samples,
+    store: Gallery | None,
+    threshold: float,
+    fusion: Fusion | None,
 ) -> list[tuple[Name | None, int]]:
     """For each photo: a name from the gallery, or else the number of a new group.
 
@@ -23,12 +28,17 @@ def owners_of(
     """
     marks = [own for own in (samples.copies, samples.encounters) if own is not None]
     together = components(len(samples), list(map(equals, marks)))
-    answers = store.identify(vectors, 1, encounters=together) if store else []
+    answers = (
+        store.identify(vectors, 1, encounters=together, keypoints=samples.keypoints)
+        if store
+        else []
+    )
     owners = {row: (a.name, 0) for row, a in enumerate(answers) if a.known}
     new: dict[int, tuple[None, int]] = {}
     if len(rest := np.delete(np.arange(len(samples)), list(owners))):
         means, own = pooled(vectors[rest], together[rest])
-        groups = clustering.cluster(means[own], threshold).tolist()
+        bonus = fusion and fusion.bonus_among(samples.columns()["keypoints"][rest], vectors[rest])
+        groups = clustering.cluster(means[own], threshold, bonus).tolist()
         new = {row: (None, group) for row, group in zip(rest.tolist(), groups, strict=True)}
     return [owners.get(row) or new[row] for row in range(len(samples))]
 

@@ -19,9 +19,11 @@ from resight.runs import Run, load
 from resight.runs.layout import EMBEDDINGS, GALLERY, THUMBNAILS
 
 
-def open_gallery(run: Place, path: Place | None, model: Embedder, writes: bool) -> Gallery:
+def open_gallery(
+    run: Place, path: Place | None, model: Embedder, writes: bool, shows: bool = False
+) -> Gallery:
     """With no path or the run's folder, the run's own. That starts with the run's data, and is a
-    file once changed.
+    file once changed. Until then it has thumbnails only for a caller that `shows` them.
     """
     if path is not None and not _is_run_itself(path, run):
         if not (writes or Path(path).expanduser().exists()):
@@ -36,7 +38,7 @@ def open_gallery(run: Place, path: Place | None, model: Embedder, writes: bool) 
     if gallery.is_new:
         with gallery.transaction():
             if gallery.is_new:  # another process may have been quicker
-                enrol_the_data(opened, gallery)
+                enrol_the_data(opened, gallery, shows or bool(gallery.path))
     return gallery
 
 
@@ -51,15 +53,21 @@ def _is_run_itself(path: Place, run: Place) -> bool:
     return folder.is_dir() and folder.samefile(Path(run).expanduser())
 
 
-def enrol_the_data(run: Run, gallery: Gallery) -> None:
+def enrol_the_data(run: Run, gallery: Gallery, with_thumbnails: bool) -> None:
     samples, thumbnails = run.samples, None
     rows = np.flatnonzero(samples.is_named & ~under_two_names(samples))
-    if gallery.path and run.has(THUMBNAILS):
+    if with_thumbnails and run.has(THUMBNAILS):
         thumbnails = map(Thumbnails(run.file(THUMBNAILS)).__getitem__, rows.tolist())
     own, vectors = samples[rows], run.embeddings[rows]
     if len(own):
         gallery.add_photos(
-            own.columns()["fingerprints"], vectors, names_of(own), own.sources, thumbnails
+            own.columns()["fingerprints"],
+            vectors,
+            names_of(own),
+            own.sources,
+            thumbnails,
+            run.keypoints(rows),
+            own.details,
         )
     gallery.forget_history()
 

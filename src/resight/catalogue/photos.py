@@ -36,7 +36,9 @@ def embed_probes(
         found = replace(found, encounters=_one_to_a_photo(found))
     if found.encounters is not None and (count := len(set(found.encounters))) < len(found):
         emit(Note(f"Each encounter is taken as one individual, and there are {count:,}."))
-    return embed_samples(model, found, how.model_copy(update={"bursts": False}), emit)
+    return embed_samples(
+        model, found, how.model_copy(update={"bursts": False}), emit, keypoints=True
+    )
 
 
 def _one_to_a_photo(samples: Samples) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from resight.catalogue.opening import names_of
 from resight.data.copies import copy_sets, under_two_names
 from resight.data.eval_set import EvalSet
+from resight.data.keypoints import write_keypoints
 from resight.data.samples import Samples, column
 from resight.data.thumbnails import Thumbnails
 from resight.evaluation.caveats import REMOVED
@@ -121,6 +122,8 @@ def _write_without(
         revision.save_embeddings(layout.HELD_OUT_EMBEDDINGS, run.held_out_embeddings[kept])
     if run.has(layout.THUMBNAILS):
         Thumbnails(run.file(layout.THUMBNAILS)).save(revision.path / layout.THUMBNAILS, kept)
+    if (keypoints := run.keypoints(kept)) is not None:
+        write_keypoints(revision.path / layout.KEYPOINTS, keypoints)
     metrics, test = run.metrics, EvalSet.test(samples[kept])
     _write_log(run, samples[is_gone], name, _RESCORED if test.can_be_scored else _TOO_FEW, revision)
     metrics["caveats"] = list(dict.fromkeys([*metrics["caveats"], REMOVED]))

@@ -66,6 +66,8 @@ def search(
     k: int = 5,
     far: Far = None,
     threshold: Least = None,
+    where: Annotated[list[str] | None, Parameter(negative="")] = None,
+    why: Path | None = None,
     exact: Switch = False,
     backbone: OwnBackbone = None,
     json: Json = False,
@@ -76,6 +78,9 @@ def search(
     Args:
         photos: Photos, folders of them, or a table, which can give boxes and encounters.
         k: How many individuals to list.
+        where: Search only the items with this value in a column, as in side=left. A heading alone
+            stands for each photo's own value. It can be repeated.
+        why: A new folder, for a picture of the matching points of each photo and candidate.
         exact: Pass over the gallery's index, if it has one.
     """
     found = call(resight.search, locals())
@@ -108,6 +113,7 @@ def verify(
     *,
     far: Far = None,
     threshold: Least = None,
+    why: Path | None = None,
     backbone: OwnBackbone = None,
     json: Json = False,
     options: Annotated[Verifying | None, spread("Options")] = None,
@@ -117,13 +123,14 @@ def verify(
     Args:
         first: A photo.
         second: Another.
+        why: A new .jpg file, for a picture of the two with their matching points joined.
     """
     found = call(resight.verify, locals())
     if json:
         return show_json(asdict(found))
     return say(
         f"{_PAIR_WORDS[found.decision]}: the probability that they are one individual is "
-        f"{_chance(found.probability)}, and their cosine is {found.score:.3f}."
+        f"{_chance(found.probability)}, and their score is {found.score:.3f}."
     )
 
 

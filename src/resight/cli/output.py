@@ -99,7 +99,10 @@ def show_evaluation(summary: Summary, asked: Scoring, as_json: bool) -> None:
         steps = [
             name for name, on in [("expanded", asked.expand), ("re-ranked", asked.rerank)] if on
         ]
-        columns = {"Plain": summary["plain"], ", ".join(steps).capitalize(): summary}
+        columns = {
+            "Plain": summary["plain"],
+            ", ".join(steps).capitalize() or "With keypoints": summary,
+        }
     _show_scores("Scores", columns, summary["caveats"], _RATES | _FURTHER_RATES)
     if asked.knn:
         console().print(f"{asked.knn}-nearest-neighbour accuracy: {summary['knn_accuracy']:.1%}")

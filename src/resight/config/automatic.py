@@ -19,14 +19,16 @@ from resight.config.backbones import (
     usual_lr,
 )
 from resight.config.conditions import Hardware, Profile
+from resight.config.keypoints import LEAST_AREA, MOST_PHOTOS
 from resight.config.plan import Plan
 from resight.config.settings import Augmentation, Batches, Optimization
+from resight.config.values import WHOLE_PICTURE, seconds
 from resight.errors import InputError, some_of
 
 _LOSS = "cosface(scale=16, margin=0.15) + 0.3 * circle(scale=32, margin=0.4)"
 _SUITS = "what suits this backbone"
 _NOISY = "one test split of so few identities is noisy"
-_MANY_PHOTOS = 5000
+_MANY_PHOTOS, _MOST_MINUTES = 5000, 30
 _FINE_TUNING_ONLY = [
     *(*Optimization.model_fields, *Batches.model_fields, *Augmentation.model_fields),
     *("start_from", "epochs", "validate_every", "tensorboard"),
@@ -38,6 +40,7 @@ def make_plan(config: Config, profile: Profile, hardware: Hardware, repeats: int
     _check(config, profile)
     plan = Plan(config, profile, hardware, repeats)
     plan.choose(None, refit=True)
+    _choose_keypoints(plan)
     if config.fit == "whitening":
         _plan_whitening(plan)
     else:
@@ -52,6 +55,8 @@ def choose_batch(plan: Plan, class_sizes: np.ndarray) -> None:
     """`class_sizes` are those of the smallest training split."""
     config, ranks, identities = plan.chosen, plan.hardware.ranks, len(class_sizes)
     batch = max(128 if config.backbone in FROM_SCRATCH else 64, 16 * ranks)
+    if config.backbone == LEAN and plan.training_samples < _MANY_PHOTOS:
+        batch = max(32, 16 * ranks)  # few photos give few steps
     k = config.k or int(np.clip(np.median(class_sizes), 2, max(4, batch // identities)))
     p = config.p or min(identities, max(2, batch // k))
     while p * k % ranks and not (config.p and config.k):
@@ -63,6 +68,15 @@ def choose_batch(plan: Plan, class_sizes: np.ndarray) -> None:
     if p * k % ranks or p * k < 2 * ranks or p < 2:
         raise InputError(f"--p × --k must give each of {ranks} processes an equal share, of 2 up.")
     plan.choose(f"an identity has about {np.median(class_sizes):.0f} samples", p=p, k=k)
+
+
+def narrow(plan: Plan, region: str, reason: str) -> None:
+    """Spend the pixels that were planned for the whole picture on a region of it."""
+    area, plan.chosen.region, chosen = plan.area, region, plan.chosen
+    size = plan.shaped(area, size_multiple(chosen.backbone), most_zoom=2)
+    plan.overrule(reason, region=region, size=size)
+    if chosen.backbone == LEAN and plan.asked.stripes is None and chosen.stripes != _stripes(plan):
+        plan.overrule(_SUITS, stripes=_stripes(plan))
 
 
 def leaves_fit_open(config: Config, profile: Profile) -> bool:
@@ -94,6 +108,8 @@ def _check(config: Config, profile: Profile) -> None:
         )
     if config.turns and not profile.size:
         raise InputError("Only images can be turned, and this data is vectors.")
+    if (config.keypoints or config.region not in (None, WHOLE_PICTURE)) and not profile.size:
+        raise InputError("Only images have keypoints or a region, and this data is vectors.")
     if config.fit != "whitening":
         if (config.shrinkage or 1) < 1 and config.neck in ("layer", "group"):
             raise InputError("Whitening needs --neck batch. Give that, or --shrinkage 1.")
@@ -101,6 +117,24 @@ def _check(config: Config, profile: Profile) -> None:
         raise InputError(f"Whitening takes no steps, so drop these: {some_of(unused)}.")
     elif not (_has_learnt(config) and profile.size):
         raise InputError("Whitening needs images and a pretrained backbone. Use --fit descent.")
+
+
+def _choose_keypoints(plan: Plan) -> None:
+    profile, time = plan.profile, plan.chosen.time
+    if plan.chosen.recipe or not profile.is_photos or prod(profile.size or ()) < LEAST_AREA:
+        plan.choose(None, keypoints=False)
+    if profile.samples + profile.others > MOST_PHOTOS:
+        plan.choose("there are too many photos to index them", keypoints=False)
+    if plan.keypoint_seconds > seconds(time or f"{_MOST_MINUTES}m") / 2:
+        plan.choose("finding them would take over half of the time", keypoints=False)
+    plan.choose(None, keypoints=True)
+
+
+def _stripes(plan: Plan) -> int:
+    """Bands suit a subject that stands upright, or photos enough to learn each band from."""
+    height, width = plan.seen_size
+    is_few = plan.training_samples < _MANY_PHOTOS
+    return 1 if plan.asked.pool == "own" or (is_few and height <= width) else 2
 
 
 def _plan_whitening(plan: Plan) -> None:
@@ -136,7 +170,8 @@ def _plan_fine_tuning(plan: Plan) -> None:
         plan.choose("the run is long enough to repay it", compile=True)
     chosen = plan.chosen
     if chosen.backbone == LEAN and chosen.neck in (None, "batch") and not chosen.recipe:
-        plan.choose("whitening its head sharpens a short training", shrinkage=0.8)
+        shrinkage = 0.5 if plan.training_samples < _MANY_PHOTOS else 0.8
+        plan.choose("whitening its head sharpens a short training", shrinkage=shrinkage)
     if chosen.stripes not in (None, 1):
         plan.choose(None, pool="mean")
     if plan.chosen.epochs:
@@ -160,9 +195,9 @@ def _choose_time(plan: Plan, backbone: str) -> None:
     area = _usual_area(plan, backbone)
     epochs = _enough_epochs(backbone) * (2 if plan.measures_apart else 1.5)
     wanted = epochs * plan.epoch_seconds(backbone, area) / plan.delivered_share
-    plan.choose(
-        "no budget was given; set --time or --epochs", time=f"{min(ceil(wanted / 60), 30)}m"
-    )
+    wanted += plan.keypoint_seconds if plan.chosen.keypoints else 0
+    minutes = min(ceil(wanted / 60), _MOST_MINUTES)
+    plan.choose("no budget was given; set --time or --epochs", time=f"{minutes}m")
 
 
 def _choose_folds(plan: Plan, backbone: str) -> None:
@@ -213,7 +248,7 @@ def _plan_photos(plan: Plan) -> None:
     size = plan.shaped(area, size_multiple(backbone), most_zoom=2)
     plan.choose("the data's shape, as large as pays in the time", size=size)
     if backbone == LEAN:
-        plan.choose(_SUITS, lr=5e-3, pool="mean+max", stripes=1 if given.pool == "own" else 2)
+        plan.choose(_SUITS, lr=3.5e-3 if is_few else 5e-3, pool="mean+max", stripes=_stripes(plan))
     plan.choose(_SUITS, lr=usual_lr(backbone), head_lr_factor=5, loss=_LOSS)
     if on_cpu and _has_learnt(given) and not is_own(backbone) and given.freeze != 0:
         plan.choose("these layers are slow to train on a CPU", freeze=0.21, freeze_depthwise=True)

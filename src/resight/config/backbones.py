@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 SMALL, MEDIUM, LEAN, MLP = "small", "medium", "lean", "mlp"
 FROM_SCRATCH = (SMALL, MEDIUM, MLP)
 MOBILENET, RESNET = "mobilenetv3_large_100.ra_in1k", "resnet50.tv_in1k"
-DINO = "vit_small_patch14_dinov2.lvd142m"
+DINO, CONVNEXT = "vit_small_patch14_dinov2.lvd142m", "convnext_tiny.fb_in22k"
 IN_PYTHON = "(given in Python)"
 
 #: A module, a function that makes one, or that function's name as "module:function".
@@ -23,6 +23,7 @@ RATES = {
     LEAN: 3.2e6,
     MOBILENET: 2.3e6,
     DINO: 2.2e5,
+    CONVNEXT: 2.6e5,
     RESNET: 3e5,
 }
 OTHER_RATE = 8e5

@@ -38,10 +38,13 @@ class Profile:
 
 @dataclass(frozen=True)
 class Hardware:
-    """speed: Of all the processes together, as a multiple of two desktop cores."""
+    """speed: Of all the processes together, as a multiple of two desktop cores.
+    cores: Of the CPU, for the work that no other device does.
+    """
 
     speed: float = 1.0
     device: str = "cpu"
     bfloat16: bool = False
     can_compile: bool = False
     ranks: int = 1
+    cores: int = 2

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from resight.config.asked import Config, merge_configs
+from resight.config.values import WHOLE_PICTURE
 from resight.errors import InputError, require_one_of
 
 _MOST_BYTES = 2**20
@@ -89,4 +90,6 @@ def upgraded(settings: dict[str, Any]) -> dict[str, Any]:
     if is_resolved and "dates" not in settings:  # before format 4
         descent = {"lighting": 0, "shrinkage": 1} if settings["fit"] == "descent" else {}
         settings = {"dates": False, "refit": False, "similar_names": "keep"} | settings | descent
+    if is_resolved and "keypoints" not in settings:  # before format 5
+        settings = {"keypoints": False, "region": WHOLE_PICTURE} | settings
     return settings

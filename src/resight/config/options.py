@@ -42,6 +42,8 @@ class Scoring(_Flipping):
     """How embeddings are compared."""
     rerank: bool = False
     """Use k-reciprocal re-ranking, and show it beside the plain scores."""
+    keypoints: bool = True
+    """Match keypoints too, if the model uses them, and show that beside the plain scores."""
     expand: int = Field(default=0, ge=0)
     """Average each query with this many of its nearest items (query expansion)."""
     verify: bool = False
@@ -54,6 +56,11 @@ class Scoring(_Flipping):
     """Add one-shot accuracy among this many identities."""
     by: Literal["camera", "identity", "query"] | None = None
     """Break the ranking scores down."""
+
+    @property
+    def takes_keypoints(self) -> bool:
+        """They add to cosines, which these other ways of ranking replace."""
+        return self.keypoints and self.metric == "cosine" and not (self.rerank or self.expand)
 
 
 @without(

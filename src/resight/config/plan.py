@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import prod
+from operator import mul
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,8 +11,9 @@ from resight.config.asked import Config
 from resight.config.backbones import OTHER_RATE, RATES
 from resight.config.conditions import Hardware, Profile
 from resight.config.group import Kind
+from resight.config.keypoints import keypoint_seconds
 from resight.config.settings import FineTuningSettings
-from resight.config.values import pixels, seconds
+from resight.config.values import WHOLE_PICTURE, edges, pixels, seconds
 
 #: The share of a time budget for the trainings that only measure, where a refit follows.
 MEASURING_SHARE = 0.25
@@ -87,7 +89,13 @@ class Plan:
             each = self.chosen.epochs * self.epoch_seconds(self.chosen.backbone or "", self.area)
             return each * (self.folds + 1 if self.measures_apart else self.folds) * self.repeats
         total = seconds(self.chosen.time or "")
-        return max(total - _START_UP, total / 2)
+        total = max(total - _START_UP, total / 2)
+        return max(total - self.keypoint_seconds, total / 2) if self.chosen.keypoints else total
+
+    @property
+    def keypoint_seconds(self) -> float:
+        photos, size = self.profile.samples + self.profile.others, self.profile.size
+        return keypoint_seconds(photos, size, self.hardware.cores) if size else 0
 
     @property
     def training_seconds(self) -> float:
@@ -98,7 +106,21 @@ class Plan:
 
     @property
     def area(self) -> int:
-        return prod(pixels(self.chosen.size)) if self.chosen.size and self.profile.size else 1
+        """That the network sees."""
+        if not (self.chosen.size and self.profile.size):
+            return 1
+        return round(prod(pixels(self.chosen.size)) * prod(self._seen_shares))
+
+    @property
+    def seen_size(self) -> tuple[float, ...]:
+        """The region's height and width in a typical photo."""
+        assert self.profile.size
+        return tuple(map(mul, self.profile.size, self._seen_shares))
+
+    @property
+    def _seen_shares(self) -> tuple[float, float]:
+        left, top, right, bottom = edges(self.chosen.region or WHOLE_PICTURE)
+        return bottom - top, right - left
 
     def epoch_seconds(self, backbone: str, area: float) -> float:
         return self.training_samples * area / self._rate(backbone)
@@ -113,14 +135,16 @@ class Plan:
         return half * 3 * self._rate(backbone) / (self.profile.samples + self.profile.others)
 
     def shaped(self, area: float, multiple: int, most_zoom: float = 1) -> str:
-        """The data's shape, at no more than about `area` pixels."""
-        size = self.profile.size
-        assert size
+        """The data's shape, such that the network sees no more than about `area` pixels."""
+        size = self.seen_size
         zoom = min(most_zoom, (area / prod(size)) ** 0.5)
         # The shorter side is rounded first, and the longer follows it.
         zoom = max(1, round(min(size) * zoom / multiple)) * multiple / min(size)
-        sides = (min(round(side * zoom / multiple), 2048 // multiple) for side in size)
-        return "x".join(str(side * multiple) for side in sides)
+        sides = (
+            round(min(round(side * zoom / multiple), 2048 * share // multiple) * multiple / share)
+            for side, share in zip(size, self._seen_shares, strict=True)
+        )
+        return "x".join(map(str, sides))
 
     def _rate(self, backbone: str) -> float:
         return RATES.get(backbone, OTHER_RATE) * self.hardware.speed

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from resight.config.group import Group, automatic
 from resight.config.reading import OnDevice
-from resight.config.values import Duration, ImageSize, Interval
+from resight.config.values import WHOLE_PICTURE, Duration, ImageSize, Interval, Region
 
 Pool = Literal["own", "mean", "max", "mean+max", "gem"]
 Neck = Literal["batch", "layer", "group"]
@@ -21,6 +21,8 @@ class General(OnDevice):
     """Named settings to start from: bag-of-tricks, strong, vit, arcface or vectors."""
     tensorboard: bool = False
     """Also log to the run's tensorboard folder. Needs resight[tensorboard]."""
+    keypoints: bool = automatic(False)
+    """Try keypoint matching beside the embedding. It is kept if it helps on held-out photos."""
 
 
 class Splitting(Group):
@@ -68,6 +70,8 @@ class ModelSettings(Group):
     """The norm layer that ends the head."""
     size: ImageSize | None = None
     """Height x width that images are resized to, such as 128x64."""
+    region: Region = automatic(WHOLE_PICTURE)
+    """The part of each resized image that the network sees: left, top, right, bottom, out of 1."""
     dim: int = automatic(0, ge=0)
     """The embedding's dimension. 0 keeps the backbone's own."""
     shrinkage: float = automatic(1.0, gt=0, le=1)

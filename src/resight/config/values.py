@@ -1,11 +1,14 @@
 """Durations, sizes and the other values that people type."""
 
 import re
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
+
+WHOLE_PICTURE = "0,0,1,1"
 
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 _MOST_SECONDS = 366 * 24 * 3600
@@ -38,6 +41,39 @@ def pixels(size: str) -> tuple[int, int]:
             f"{size!r} is not a size; give height x width, each 8 to 2048, as in 128x64"
         )
     return int(match[1]), int(match[2] or match[1])
+
+
+def edges(region: str) -> tuple[float, float, float, float]:
+    """Left, top, right and bottom.
+
+    >>> edges("0, 0.1, 1, 0.6")
+    (0.0, 0.1, 1.0, 0.6)
+    """
+    with suppress(ValueError):
+        left, top, right, bottom = map(float, re.split(r"\s*,\s*|\s+", region.strip()))
+        if min(left, top) >= 0 and max(right, bottom) <= 1 and right - left >= 0.1 <= bottom - top:
+            return left, top, right, bottom
+    raise ValueError(
+        f"{region!r} is not a region; give left, top, right and bottom from 0 to 1, at least 0.1 "
+        "apart, as in 0,0.1,1,0.6"
+    )
+
+
+def window(region: str, size: tuple[int, ...]) -> tuple[slice, slice]:
+    """The region's rows and columns in a picture of this size."""
+    left, top, right, bottom = edges(region)
+
+    def span(low: float, high: float, side: int) -> slice:
+        length = round((high - low) * side)
+        start = min(round(low * side), side - length)
+        return slice(start, start + length)
+
+    return span(top, bottom, size[0]), span(left, right, size[1])
+
+
+def _region(value: Any) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return ",".join(f"{edge:g}" for edge in edges(text))
 
 
 def _duration(value: Any) -> Any:
@@ -87,6 +123,7 @@ def _size(value: Any) -> str:
 Duration = Annotated[str, BeforeValidator(_duration)]
 Interval = Annotated[str, BeforeValidator(_interval)]
 ImageSize = Annotated[str, BeforeValidator(_size)]
+Region = Annotated[str, BeforeValidator(_region)]
 AbsolutePath = Annotated[str, BeforeValidator(_absolute)]
 Depth = Annotated[int, AfterValidator(_depth)]
 Assignments = Annotated[list[str], BeforeValidator(_assignments)]

@@ -29,7 +29,7 @@ class Crop(NamedTuple):
     box: tuple[float, ...]
 
 
-Picture = Place | Image.Image | np.ndarray | Crop | Callable[[], Any]
+Picture = Place | IO[bytes] | Image.Image | np.ndarray | Crop | Callable[[], Any]
 Size = tuple[int, int]  # height, width
 
 #: On a broken file, Pillow's many parsers raise nearly every kind of error that there is.
@@ -51,7 +51,8 @@ _UPRIGHT = {
 }
 
 
-def opened(file: Place | IO[bytes]) -> Image.Image:
+def opened(file: Any) -> Image.Image:
+    """A path, or a file of bytes."""
     try:
         with _own_limit():
             image = Image.open(file, formats=_FORMATS)
@@ -94,7 +95,7 @@ def load(picture: Picture, size: Size) -> tuple[np.ndarray, float]:
     """The pixels [height, width, 3], and when the photo was taken, in seconds (NaN if unknown)."""
     if callable(picture):
         return load(picture(), size)
-    if isinstance(picture, str | os.PathLike | Crop):
+    if isinstance(picture, str | os.PathLike | io.IOBase | Crop):
         path, box = picture if isinstance(picture, Crop) else (picture, None)
         with opened(path) as image:
             return load_opened(image, size, box)
@@ -118,7 +119,7 @@ def upright_size(picture: Picture) -> Size:
         return ceil(bottom - top), ceil(right - left)
     if callable(picture):
         return upright_size(picture())
-    if not isinstance(picture, str | os.PathLike):
+    if not isinstance(picture, str | os.PathLike | io.IOBase):
         return (picture if isinstance(picture, Image.Image) else _from_array(picture)).size[::-1]
     with opened(picture) as image:
         sideways = _tag(image, ExifTags.Base.Orientation) in (5, 6, 7, 8)

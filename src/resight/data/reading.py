@@ -72,6 +72,9 @@ def read_all(places: list[Place], reading: Reading, emit: Listener, use: Use) ->
         paths=column(source for part in parts for source in part.sources),
         labels=column(label for part in parts for label in part.labels),
         contents=column(picture for part in parts for picture in part.pictures),
+        details=column(
+            own for part in parts for own in part.columns().get("details", [{}] * len(part))
+        ),
         encounters=LabelEncoder().encode(
             (number, encounter)
             for number, part in enumerate(parts)

@@ -86,6 +86,8 @@ class Samples:
     sketches: np.ndarray | None = None  # tiny flattened pictures
     copies: np.ndarray | None = None  # equal for copies of one photo, even if saved again
     thinned: np.ndarray | None = None  # whether --exclude took other samples from its identity
+    details: np.ndarray | None = None  # a table's cells by their heading, for --where
+    keypoints: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -9,8 +9,9 @@ from resight.data import duplicates
 from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
 from resight.data.split import later_sightings
 from resight.evaluation.caveats import SAME_BURST, SAME_DAY, SEEN
+from resight.labels import Groups, LabelEncoder
 from resight.matching.calibration import Calibration, Rules
-from resight.matching.rehearsal import Rehearsal
+from resight.matching.rehearsal import MOST_COMPARED, Rehearsal
 
 _TOO_EASY = 0.85  # as an untrained model's Rank-1
 
@@ -46,17 +47,39 @@ def rehearsal_on_held_out(samples: Samples, vectors: np.ndarray, rows: np.ndarra
 
 
 def calibrate(
-    held_out: list[Rehearsal], delivered: Rehearsal, caveats: list[str], is_like_use: bool
+    held_out: list[Rehearsal],
+    delivered: Rehearsal,
+    caveats: list[str],
+    is_like_use: bool,
+    fused: Rehearsal | None = None,
 ) -> Calibration:
     """`held_out` are by the models that were scored, the run's own split first.
 
     `is_like_use` is false where the known probes are easier than a later sighting will be.
+    `fused` is the delivered model's again, with keypoints.
     """
     first, is_seen = held_out[0], SEEN in caveats
     caveat = "they were measured on identities that the model was trained on" if is_seen else ""
     cosines = Calibration.of(first.vectors[first.strangers], first.codes[first.strangers], caveat)
     others = [each for each in held_out if each is not delivered]
-    return replace(cosines, rules=Rules.of(delivered, others, is_like_use))
+    plain = replace(cosines, rules=Rules.of(delivered, others, is_like_use))
+    if not (fused and fused.fusion and fused.keypoints is not None):
+        return plain
+    rows = _a_sample(first.strangers, first.codes)
+    bonus = fused.fusion.bonus_among(list(fused.keypoints[rows]), first.vectors[rows])
+    cosines = Calibration.of(first.vectors[rows], first.codes[rows], caveat, bonus)
+    cosines = replace(cosines, rules=Rules.of(fused, others, is_like_use))
+    return replace(plain, fusion=fused.fusion, fused=cosines)
+
+
+def _a_sample(rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Several rows each of as many identities as there is time to compare."""
+    groups, rng = Groups.of(LabelEncoder().encode(codes[rows])), np.random.default_rng(0)
+    each = max(8, MOST_COMPARED // len(groups.sizes))
+    members = (
+        rng.permutation(groups.rows(code))[:each] for code in rng.permutation(len(groups.sizes))
+    )
+    return rows[np.concatenate(list(members))[:MOST_COMPARED]]
 
 
 def is_one_sitting(samples: Samples, metrics: dict[str, Any], is_images: bool) -> bool:

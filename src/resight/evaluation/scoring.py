@@ -1,7 +1,7 @@
 """Every score that `evaluate` can be asked for, from embeddings."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from resight.data.eval_set import EvalSet
 from resight.data.samples import Samples
 from resight.devices import pick_device
 from resight.errors import InputError
+from resight.matching.fusion import Fusion
+from resight.metrics.inputs import Bonus, Protocol
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,23 @@ class Evaluation:
         }
 
 
-def score(vectors: np.ndarray, samples: Samples, caveats: list[str], how: Scoring) -> Evaluation:
+class Scorable(NamedTuple):
+    """With a `fusion`, the samples have their keypoints."""
+
+    vectors: np.ndarray
+    samples: Samples
+    caveats: list[str]
+    fusion: Fusion | None = None
+
+
+def score(scorable: Scorable, how: Scoring) -> Evaluation:
+    vectors, samples, caveats, fusion = scorable
     eval_set = EvalSet.of(samples)
     if how.by == "camera" and samples.cameras is None:
         raise InputError("This data names no cameras, so there is nothing for --by camera.")
     given = eval_set.arguments(vectors)
     given.update(metric=how.metric, device=_product_device(how.device))
+    given["bonus"] = fusion and _bonus(fusion, vectors, eval_set)
     scores = metrics.evaluate(**given, rerank=how.rerank, expand=how.expand)
     result = Evaluation(scores, caveats, breakdown=_breakdown(scores, eval_set, how.by))
     if how.verify or how.far:
@@ -58,11 +71,26 @@ def score(vectors: np.ndarray, samples: Samples, caveats: list[str], how: Scorin
     if how.knn:
         result = replace(result, knn_accuracy=metrics.knn_accuracy(**given, k=how.knn))
     if how.one_shot:
+        bonus = fusion and _bonus(fusion, vectors, EvalSet.of(replace(samples, splits=None)))
         accuracy = metrics.one_shot(
-            vectors, samples.labels, samples.views, how.metric, ways=how.one_shot
+            vectors, samples.labels, samples.views, how.metric, ways=how.one_shot, bonus=bonus
         )
         result = replace(result, one_shot=accuracy)
     return result
+
+
+def _bonus(fusion: Fusion, vectors: np.ndarray, eval_set: EvalSet) -> Bonus:
+    queries, gallery = eval_set.sides()
+    gallery = queries if gallery is None else gallery
+    protocol, items = Protocol.of(**eval_set.arguments()), vectors[gallery]
+
+    def cosines(query: int) -> np.ndarray:
+        scores = items @ vectors[queries[query]]
+        scores[np.setdiff1d(*protocol.relatives(query))] = -np.inf  # the camera rule ignores these
+        return scores
+
+    keypoints = eval_set.samples.columns()["keypoints"]
+    return fusion.bonus(keypoints[queries], keypoints[gallery], cosines)
 
 
 def _product_device(name: str | None) -> Any:

@@ -64,6 +64,8 @@ def forecast_text(
     low, high = (round(100 * end) for end in in_use["top1_interval"])
     outcomes = [[text, f"{in_use[key]:.0%}"] for key, text in _OUTCOMES.items()]
     outcomes[0][0] += f" (95% interval: {low} to {high})"
+    if (alone := in_use.get("top1_without_keypoints")) is not None:
+        outcomes.insert(1, ["The same without keypoints, by the embedding alone", f"{alone:.0%}"])
     return ForecastText(headline, outcomes, _basis(in_use), _next_steps(metrics, config, data, run))
 
 

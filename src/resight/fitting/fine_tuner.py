@@ -67,7 +67,7 @@ class FineTuner:
         samples, splits = self._samples, [self._samples, *prepared.folds]
         if prepared.has_test and self.settings.splitting.refit and len(samples.rows_in(VALIDATION)):
             clock = self._clock(started, _PHASES)
-            return Models(self._with_validation_last(run, clock, emit), [])
+            return self._with_validation_last(run, clock, emit)
         refits = self.settings.splitting.refit and not prepared.has_test
         shares, held = [1 / len(splits)] * len(splits), _NO_ROWS
         if refits:
@@ -114,7 +114,7 @@ class FineTuner:
         loop.run(clock)
         return self._fitted(loop, untrained)
 
-    def _with_validation_last(self, run: Run, clock: Clock, emit: Listener) -> Fitted:
+    def _with_validation_last(self, run: Run, clock: Clock, emit: Listener) -> Models:
         """A given test split scores the delivered model, so there is only one training."""
         samples, untrained = self._samples, self._untrained(self._samples)
         everything = all_for_training(samples, samples.rows_in(*SCORED))
@@ -122,13 +122,17 @@ class FineTuner:
         loop.run(clock, Phase(end=_HELD_BACK_UNTIL))
         validated, eval_set = self._fitted(loop, untrained), loop.validation
         if not loop.state.best_step:
-            return validated
+            return Models(validated, [])
         final = self._fitted(self._final_phase(loop, everything, run, clock, emit), untrained)
         for name in ("steps", "epochs", "best_step"):
             final.training[name] += validated.training[name]
         final = self._whitened(clock, final, everything)
         scores = eval_set.scores(validated.embed(eval_set.rows))
-        return replace(final, validation=scores, findings=validated.findings)
+        final = replace(final, validation=scores, findings=validated.findings)
+        if not self.settings.general.keypoints:
+            return Models(final, [])
+        before = self._whitened(clock, validated, samples).embed
+        return Models(final, [], validated=HeldBack(samples.rows_in(VALIDATION), before))
 
     def _refit(
         self, scored: Fitted, held: np.ndarray, run: Run, clock: Clock, emit: Listener

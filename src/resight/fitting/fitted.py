@@ -63,12 +63,15 @@ class HeldBack:
 class Models:
     """scored: The measuring model, of the run's own split. folds: Of the further ones.
     refitted: Of every identity. Without it, the scored model is the one that is delivered.
+    validated: Without a refit, what is held back outside the test split, if not the validation rows
+        from the scored model.
     """
 
     scored: Fitted
     folds: list[Fitted]
     refitted: Fitted | None = None
     held_back: HeldBack | None = None
+    validated: HeldBack | None = None
 
     @property
     def delivered(self) -> Fitted:

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+from loky import cpu_count
 from torch.nn.functional import conv2d
 
 from resight.config.conditions import Hardware
@@ -36,7 +37,7 @@ def examine(device: torch.device, ranks: int, timed: bool) -> Hardware:
     else:
         speed = 100 if device.type == "cuda" else 1
     can_compile = device.type == "cuda" and _can_run_triton()
-    return Hardware(speed, device.type, bfloat16, can_compile, ranks)
+    return Hardware(speed, device.type, bfloat16, can_compile, ranks, cpu_count() if timed else 2)
 
 
 def _can_run_triton() -> bool:

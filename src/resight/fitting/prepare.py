@@ -13,6 +13,7 @@ from resight.config.plan import Plan
 from resight.config.settings import Augmentation, Splitting
 from resight.config.values import pixels
 from resight.data.eval_set import FEWEST, EvalSet, matchable
+from resight.data.keypoints import with_keypoints
 from resight.data.loading import cache
 from resight.data.profile import profile
 from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION, Samples
@@ -25,6 +26,7 @@ from resight.evaluation.encounters import settle_encounters
 from resight.events import Listener, Note, to_all, warn
 from resight.fitting.backbone_selection import better_plan
 from resight.fitting.hardware import examine
+from resight.fitting.keypoint_trial import try_keypoints
 from resight.runs import Run
 from resight.runs.layout import SAMPLES
 from resight.runs.lineage import seen_by
@@ -63,7 +65,7 @@ def resolve(
 ) -> tuple[Plan, Decoded]:
     """Choose the settings that were left open, and decode the samples at the chosen size.
 
-    Backbones may be tried on the way, on samples that `divide` keeps out of the test split.
+    Backbones and keypoints may be tried, on samples that `divide` keeps out of the test split.
     """
 
     def decode(plan: Plan, emit: Listener) -> Decoded:
@@ -80,11 +82,14 @@ def resolve(
     plan = make_plan(asked, profile(found), hardware, repeats)
     decoded = decode(plan, emit)
     _require_same_data(decoded.samples, dist)
-    if leaves_fit_open(asked, plan.profile):
+    is_open, size, tried = leaves_fit_open(asked, plan.profile), plan.chosen.size, None
+    if is_open or plan.chosen.keypoints:
         samples = divide(decoded.samples, plan.group(Splitting), to_all())
-        if better := better_plan(plan, samples, decoded.inputs, dist, emit):
-            return better, decode(better, to_all())  # at its size, as a replay or a resume will
-    return plan, decoded
+        plan = (is_open and better_plan(plan, samples, decoded.inputs, dist, emit)) or plan
+        tried = try_keypoints(plan, samples, dist, emit) if plan.chosen.keypoints else None
+    if plan.chosen.size != size:
+        decoded = decode(plan, to_all())  # at its size, as a replay or a resume will
+    return plan, decoded._replace(samples=replace(decoded.samples, keypoints=tried))
 
 
 def split_up(plan: Plan, decoded: Decoded, emit: Listener) -> Prepared:
@@ -102,6 +107,13 @@ def split_up(plan: Plan, decoded: Decoded, emit: Listener) -> Prepared:
         choose_batch(plan, min(sizes, key=len))
     _announce(plan, emit)
     return Prepared(plan, samples, folds, decoded.inputs, caveats)
+
+
+def with_every_keypoint(prepared: Prepared, emit: Listener, dist: DistContext) -> Prepared:
+    """Before the training, so that its budget covers them."""
+    if not prepared.plan.chosen.keypoints:
+        return replace(prepared, samples=replace(prepared.samples, keypoints=None))
+    return replace(prepared, samples=with_keypoints(prepared.samples, emit, dist))
 
 
 def as_split_before(prepared: Prepared, run: Run) -> Prepared:

@@ -13,7 +13,7 @@ from resight.config.backbones import DINO, LEAN, MOBILENET, OwnBackbone
 from resight.config.plan import Plan
 from resight.config.settings import ModelSettings, Settings
 from resight.data.eval_set import EvalSet
-from resight.data.samples import TRAIN, VALIDATION, Samples
+from resight.data.samples import SCORED, TRAIN, VALIDATION, Samples
 from resight.data.split import all_for_training, later_sightings
 from resight.distributed import DistContext
 from resight.events import Listener, Note, Working
@@ -69,12 +69,18 @@ class WhiteningFitter:
         samples, fit = self._samples, partial(self._fitted, started=started)
         # Each fold chooses afresh, since the run's own choice has seen the fold's test identities.
         others = [fit(fold, self._best(self._attempts(fold))) for fold in prepared.folds]
-        if prepared.has_test or not self.settings.splitting.refit:
-            return Models(fit(samples, self._choice), others)
-        held_back = later_sightings(samples, self.settings.splitting.seed)
-        most, everything = (all_for_training(samples, rows) for rows in (held_back, held_back[:0]))
-        before = HeldBack(held_back, fit(most, self._choice).embed)
-        return Models(fit(samples, self._choice), others, fit(everything, self._choice), before)
+        refits = self.settings.splitting.refit and not prepared.has_test
+        reserved = np.empty(0, int) if refits else samples.rows_in(*SCORED)
+        everything = all_for_training(samples, reserved)
+        held_back = later_sightings(everything, self.settings.splitting.seed)
+        most = all_for_training(everything, held_back)
+        scored, before = (
+            fit(samples, self._choice),
+            HeldBack(held_back, fit(most, self._choice).embed),
+        )
+        if not refits:
+            return Models(scored, others, validated=before)
+        return Models(scored, others, fit(everything, self._choice), before)
 
     def fit_once(self, samples: Samples) -> Fitted:
         """The chosen candidate, under a head from another split of the same samples."""

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from resight.data.duplicates import components, equals
 from resight.gallery import changes
 from resight.gallery.database import Database
+from resight.gallery.details import as_cells
 from resight.gallery.entries import Name
 from resight.gallery.searcher import Searcher
 from resight.gallery.vectors import STORED, as_arrays
 from resight.labels import LabelEncoder
+from resight.matching.keypoints import Keypoints
 
 #: As a squared distance: how far apart one photo's embeddings may lie, as on a GPU and a CPU.
 ROUNDING = 2e-5
@@ -25,6 +28,8 @@ class Entries(NamedTuple):
     names: list[Name]
     sources: list[Any]
     thumbnails: list[Any]
+    keypoints: list[Keypoints | None]
+    details: list[Mapping[str, Any] | None]
 
 
 class Added(NamedTuple):
@@ -43,7 +48,8 @@ def add_vectors(database: Database, entries: Entries, change: int) -> Added:
     new = np.flatnonzero(firsts == known + np.arange(len(rows)))
     ids = np.append(old_ids, np.zeros(len(rows), int))
     ids[known + new] = _insert(database, entries, new.tolist(), change)
-    return Added(ids[firsts].tolist(), len(new), 0)
+    _describe(database.sql, entries, own := ids[firsts].tolist())
+    return Added(own, len(new), 0)
 
 
 def add_photos(
@@ -66,7 +72,8 @@ def add_photos(
     added = list(zip(new, _insert(database, entries, list(new.values()), change), strict=True))
     sql.executemany("INSERT OR REPLACE INTO digests (digest, id) VALUES (?, ?)", found + added)
     ids |= added
-    return Added([ids[digest] for digest in digests], len(new), moved)
+    _describe(sql, entries, own := [ids[digest] for digest in digests])
+    return Added(own, len(new), moved)
 
 
 def stored_under(
@@ -78,7 +85,8 @@ def stored_under(
 
 
 def _insert(database: Database, entries: Entries, rows: list[int], change: int) -> range:
-    sql, state, (vectors, names, sources, thumbnails) = database.sql, database.state(), entries
+    sql, state = database.sql, database.state()
+    vectors, names, sources, thumbnails, *_ = entries
     (last,) = sql.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchone()
     ids, stored = range(last + 1, last + 1 + len(rows)), vectors.astype(STORED, copy=False)
     query, named = "SELECT 1 FROM items WHERE name = ? LIMIT 1", {names[row] for row in rows}
@@ -91,6 +99,19 @@ def _insert(database: Database, entries: Entries, rows: list[int], change: int) 
         sql.execute("INSERT INTO history VALUES (?, ?, ?, NULL)", [change, ids[0], ids[-1]])
     database.update(items=state.items + len(rows), identities=state.identities + len(named) - known)
     return ids
+
+
+def _describe(sql: sqlite3.Connection, entries: Entries, ids: list[int]) -> None:
+    """Also of the items that were there already, whose details a later table may correct."""
+    found = zip(ids, entries.keypoints, strict=True)
+    points = ((id, own.points, own.picture) for id, own in found if own is not None)
+    sql.executemany("INSERT OR IGNORE INTO keypoints VALUES (?, ?, ?)", points)
+    given = zip(ids, entries.details, strict=True)
+    sql.executemany(
+        "INSERT INTO details VALUES (?, ?) ON CONFLICT (id) "
+        "DO UPDATE SET cells = json_patch(cells, excluded.cells)",
+        ((id, json.dumps(as_cells(own))) for id, own in given if own),
+    )
 
 
 def _without_digests(

@@ -9,7 +9,7 @@ from resight.gallery.database import Database, Unavailable
 from resight.gallery.entries import Name
 
 _AMONG_IDS = "id IN (SELECT value FROM json_each(?))"
-_OF_ITEMS = ("vectors", "digests", "items")
+_OF_ITEMS = ("vectors", "digests", "keypoints", "details", "items")
 
 
 class Undone(NamedTuple):

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from resight.errors import InputError
 from resight.files import drafted
 
-FORMAT = 2
+FORMAT = 3
 
 Lock = Literal["DEFERRED", "IMMEDIATE", "EXCLUSIVE"]
 
@@ -47,6 +47,11 @@ _SCHEMA = [
         "CREATE INDEX by_digest ON digests (digest)",
         # These ids had this name before the change or, with no name, were added by it.
         "CREATE TABLE history (change INTEGER, first_id INTEGER, last_id INTEGER, name BLOB)",
+    ],
+    [
+        "CREATE TABLE keypoints (id INTEGER PRIMARY KEY, points BLOB NOT NULL, picture BLOB)",
+        # A JSON object: the other cells of the item's row in a table.
+        "CREATE TABLE details (id INTEGER PRIMARY KEY, cells TEXT NOT NULL)",
     ],
 ]
 
@@ -93,6 +98,13 @@ class Database:
 
     def update(self, **values: object) -> None:
         self.sql.execute(f"UPDATE state SET {', '.join(f'{k} = :{k}' for k in values)}", values)
+
+    def has_rows(self, table: str) -> bool:
+        """A gallery of an earlier format lacks the later tables until it is written to."""
+        is_there = self.sql.execute(
+            "SELECT 1 FROM sqlite_schema WHERE name = ?", [table]
+        ).fetchone()
+        return bool(is_there and self.sql.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone())
 
     @property
     def has_log(self) -> bool:

@@ -1,68 +1,22 @@
 """Deciding who a probe is, from all the items of the individuals that it may be."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
-
 import numpy as np
 
 from resight.gallery.adding import stored_under
-from resight.gallery.answers import Candidate
 from resight.gallery.database import Database, State
+from resight.gallery.details import Condition, Details
+from resight.gallery.enrolled import Enrolled, Identified, Probes
 from resight.gallery.entries import Name
 from resight.gallery.searcher import Searcher
-from resight.labels import Groups, LabelEncoder
 from resight.matching.calibration import Calibration
 from resight.matching.decision import UNKNOWN, Decider, Strictness
-from resight.matching.individuals import Individuals
+from resight.matching.keypoint_search import KeypointSearch
+from resight.matching.keypoints import Keypoints
 from resight.matching.margins import RIVALS
-from resight.metrics.inputs import require_same_length
 
 # Within either of these, every individual is scored. Beyond both, those of the nearest items are.
 _MOST_ITEMS, _MOST_IDENTITIES = 50_000, 2000
-
-
-class Identified(NamedTuple):
-    decision: str
-    candidates: list[Candidate]
-
-
-def pooled(
-    probes: np.ndarray, encounters: Iterable[Hashable] | None
-) -> tuple[np.ndarray, Sequence[int]]:
-    """Each encounter's mean, and which is each probe's.
-
-    The means are not scaled to length 1, so that a product with one is still the mean cosine.
-    """
-    if encounters is None:
-        return probes, range(len(probes))
-    codes = LabelEncoder().encode(encounters, "encounters")
-    require_same_length("encounters", len(codes), "vectors", len(probes))
-    groups = Groups.of(codes)
-    sums = np.add.reduceat(probes[groups.order], groups.bounds[:-1])
-    return sums / groups.sizes[:, None].astype(np.float32), codes.tolist()
-
-
-class _Enrolled:
-    """Some individuals. Items that were filed as "unknown" are nobody's."""
-
-    def __init__(self, ids: np.ndarray, vectors: np.ndarray, names: list[Name], depth_bias: float):
-        encoder, rows = LabelEncoder(), np.flatnonzero([name != UNKNOWN for name in names])
-        codes = encoder.encode(name for name in names if name != UNKNOWN)
-        self.names, self._ids = encoder.names, ids[rows]
-        self.individuals = Individuals(vectors[rows], codes, depth_bias) if len(rows) else None
-
-    def decisions(
-        self, probes: np.ndarray, k: int, decider: Decider, strictness: Strictness
-    ) -> list[Identified]:
-        if not self.individuals:
-            return [Identified(UNKNOWN, []) for _ in probes]
-        codes, rising, items = self.individuals.nearest(probes, max(k, RIVALS), with_items=k)
-        decisions, probabilities = decider.decide(rising, strictness)
-        lists = (each[:, :k].tolist() for each in (codes, probabilities, self._ids[items]))
-        return [
-            Identified(decision, [*map(Candidate, map(self.names.__getitem__, own), shares, ids)])
-            for decision, own, shares, ids in zip(decisions.tolist(), *lists, strict=True)
-        ]
+_MOST_KEPT = 4  # conditions, each of which holds a copy of its items
 
 
 class Identifier:
@@ -74,41 +28,93 @@ class Identifier:
 
     def forget(self) -> None:
         self._state: State | None = None
-        self._everyone: _Enrolled | None = None
+        self._details: Details | None = None
+        self._enrolled: dict[tuple[Condition, bool], tuple[Enrolled, Decider]] = {}
+        self._keypoints = KeypointSearch(self._keypoints_at)
         self._searcher.forget()
+
+    def details(self, state: State) -> Details:
+        self._follow(state)
+        self._details = self._details or Details(self._database)
+        return self._details
+
+    def meeting(self, state: State, condition: Condition) -> np.ndarray | None:
+        """Whether each loaded item does. None if there is no condition."""
+        if not condition:
+            return None
+        return np.isin(
+            self._searcher.loaded(state).ids, list(self.details(state).meeting(condition))
+        )
 
     def decisions(
         self,
         state: State,
         calibration: Calibration,
-        probes: np.ndarray,
+        probes: Probes,
         k: int,
         strictness: Strictness,
+        condition: Condition,
         exact: bool,
     ) -> list[Identified]:
         if not state.items:
-            return [Identified(UNKNOWN, []) for _ in probes]
-        if state != self._state:
-            self._follow(state, calibration)
-        if self._everyone:
-            return self._everyone.decisions(probes, k, self._decider, strictness)
-        decisions = []
-        for probe, names in zip(probes, self._shortlists(state, probes, k, exact), strict=True):
-            items = stored_under(self._database.sql, names, len(probe))
-            enrolled = _Enrolled(*items, calibration.depth_bias)
-            decisions += enrolled.decisions(probe[None], k, self._decider, strictness)
+            return [Identified(UNKNOWN, []) for _ in probes.means]
+        self._follow(state)
+        fusion = (
+            calibration.fusion
+            if probes.keypoints and self._database.has_rows("keypoints")
+            else None
+        )
+        if (
+            fusion
+            or condition
+            or state.items <= _MOST_ITEMS
+            or state.identities <= _MOST_IDENTITIES
+        ):
+            everyone, decider = self._everyone(state, calibration, condition, bool(fusion))
+            if fusion and everyone.individuals:
+                return everyone.fused_decisions(
+                    probes, self._keypoints, fusion, k, decider, strictness
+                )
+            return everyone.decisions(probes.means, k, decider, strictness)
+        decisions, decider = [], Decider(calibration, (state.identities, state.items))
+        for mean, names in zip(
+            probes.means, self._shortlists(state, probes.means, k, exact), strict=True
+        ):
+            items = stored_under(self._database.sql, names, len(mean))
+            enrolled = Enrolled(*items, calibration.depth_bias)
+            decisions += enrolled.decisions(mean[None], k, decider, strictness)
         return decisions
 
-    def _follow(self, state: State, calibration: Calibration) -> None:
-        self._state = self._everyone = None
-        if state.items <= _MOST_ITEMS or state.identities <= _MOST_IDENTITIES:
+    def _follow(self, state: State) -> None:
+        if self._state and self._state.removals != state.removals:  # its rows have moved
+            self._keypoints = KeypointSearch(self._keypoints_at)
+        if state != self._state:
+            self._state, self._details, self._enrolled = state, None, {}
+
+    def _everyone(
+        self, state: State, calibration: Calibration, condition: Condition, is_fused: bool
+    ) -> tuple[Enrolled, Decider]:
+        if (key := (condition, is_fused)) not in self._enrolled:
+            if len(self._enrolled) == _MOST_KEPT:
+                self._enrolled.clear()
             loaded = self._searcher.loaded(state)
             rows = self._database.sql.execute("SELECT name FROM items ORDER BY id")
             names = [name for (name,) in rows]
-            self._everyone = _Enrolled(loaded.ids, loaded.vectors, names, calibration.depth_bias)
-        individuals = self._everyone.individuals if self._everyone else None
-        self._decider = Decider(calibration, individuals or (state.identities, state.items))
-        self._state = state
+            if (meets := self.meeting(state, condition)) is not None:
+                names = [
+                    name if is_in else UNKNOWN for name, is_in in zip(names, meets, strict=True)
+                ]
+            depth_bias = calibration.for_scores(is_fused).depth_bias
+            enrolled = Enrolled(loaded.ids, loaded.vectors, names, depth_bias)
+            size = enrolled.individuals or (state.identities, state.items)
+            self._enrolled[key] = enrolled, Decider(calibration, size, is_fused)
+        return self._enrolled[key]
+
+    def _keypoints_at(self, row: int) -> Keypoints:
+        assert self._state
+        id = int(self._searcher.loaded(self._state).ids[row])
+        found = self._database.sql.execute("SELECT points FROM keypoints WHERE id = ?", [id])
+        return Keypoints(*found.fetchone() or [b""])
 
     def _shortlists(
         self, state: State, probes: np.ndarray, k: int, exact: bool, items: int = 0

@@ -32,11 +32,13 @@ class Searcher:
         self._names: dict[int, Any] = {}
         self._sources: dict[int, str | None] = {}
 
-    def matches(self, state: State, probes: np.ndarray, k: int, exact: bool) -> list[list[Match]]:
+    def matches(
+        self, state: State, probes: np.ndarray, k: int, exact: bool, among: np.ndarray | None = None
+    ) -> list[list[Match]]:
         """Each item is taken at its word, unless it was itself filed as "unknown"."""
-        if not (k := min(k, state.items)):
+        if not (k := min(k, state.items if among is None else int(among.sum()))):
             return [[] for _ in probes]
-        ids, scores = (each.ravel().tolist() for each in self.best(state, probes, k, exact))
+        ids, scores = (each.ravel().tolist() for each in self.best(state, probes, k, exact, among))
         names, sources = self.details(ids)
         fields = zip(
             names, scores, [name != UNKNOWN for name in names], names, ids, sources, strict=True
@@ -46,13 +48,20 @@ class Searcher:
         return [matches[start : start + k] for start in range(0, len(matches), k)]
 
     def best(
-        self, state: State, probes: np.ndarray, k: int, exact: bool
+        self, state: State, probes: np.ndarray, k: int, exact: bool, among: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Ids and scores [probes, k], best first. Equal scores go to the earlier item."""
+        """Ids and scores [probes, k], best first. Equal scores go to the earlier item.
+
+        `among` says of each item whether it may be one.
+        """
         self._follow(state)
-        is_indexed = self._index is not None and not exact
+        is_indexed = self._index is not None and not exact and among is None
         loaded = self.loaded(state, (state.indexed_up_to or 0) if is_indexed else 0)
-        rows, parts = nearest(probes, loaded.vectors, k), []
+        rows, parts = (
+            nearest(probes, loaded.vectors if among is None else loaded.vectors[among], k),
+            [],
+        )
+        rows = rows if among is None else np.flatnonzero(among)[rows]
         step = max(1, _VALUES_AT_ONCE // (k * probes.shape[1]))
         for start in range(0, len(probes), step):
             some, own = probes[start : start + step], rows[start : start + step]

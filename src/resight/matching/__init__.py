@@ -1,1 +1,1 @@
-"""From embeddings to answers: scoring individuals, calibration, and the decision."""
+"""From embeddings and keypoints to answers: scoring individuals, calibration, and the decision."""

@@ -1,11 +1,12 @@
 """What a model knows of its own scores. It is stored with the weights, as plain numbers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from resight import metrics
+from resight.matching.fusion import Fusion
 from resight.matching.individuals import log_distance
 from resight.matching.margins import RIVALS, least_margin, margin_scale
 from resight.matching.rehearsal import Rehearsal
@@ -42,12 +43,11 @@ class Rules:
         most, bias = min(len(rehearsal.enrolled), _LARGEST_GALLERY), rehearsal.depth_bias()
         sizes = [*(size for size in _SIZES if size < most), most]
         depths, table = sorted({1.0, len(rehearsal.gallery) / len(rehearsal.enrolled)}), []
-        typical = rehearsal.searches(rehearsal.individuals(bias, True), False).stranger_distance
+        typical = rehearsal.searches(bias, one_each=True).stranger_distance
         for depth in depths:
-            gallery, rules = rehearsal.individuals(bias, depth == 1), []
-            strangers = rehearsal.searches(gallery, False)
-            known = trusts_known and rehearsal.searches(gallery, True)
-            unmet = [each.searches(each.individuals(bias, depth == 1), False) for each in others]
+            strangers, rules = rehearsal.searches(bias, depth == 1), []
+            known = trusts_known and rehearsal.searches(bias, depth == 1, are_known=True)
+            unmet = [each.searches(bias, depth == 1) for each in others]
             for size in sizes:
                 standing, _ = strangers.among(size, typical)
                 margins = [each.among(size, each.stranger_distance)[0].margin for each in unmet]
@@ -76,13 +76,27 @@ def _between(place: float, places: Any, rows: list[list[float]]) -> list[float]:
 class Calibration(metrics.Calibration):
     """The cosines that strangers reach, and the `rules` for searches. A model that was saved before
     run format 4 has no rules, and then they are estimated from the cosines.
+
+    fusion: How keypoints count, where they were found to help.
+    fused: Then, the calibration of the scores that they are part of.
     """
 
     rules: Rules | None = None
+    fusion: Fusion | None = None
+    fused: "Calibration | None" = None
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Calibration":
-        return replace(cls(**saved), rules=Rules(**saved["rules"]) if saved.get("rules") else None)
+        rules, fusion, fused = map(saved.get, ("rules", "fusion", "fused"))
+        parts: dict[str, Any] = {
+            "rules": rules and Rules(**rules),
+            "fusion": fusion and Fusion(**fusion),
+            "fused": fused and cls.from_json(fused),
+        }
+        return cls(**saved | parts)
+
+    def for_scores(self, with_keypoints: bool) -> "Calibration":
+        return self.fused if with_keypoints and self.fused else self
 
     @property
     def evidence(self) -> int:

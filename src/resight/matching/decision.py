@@ -1,12 +1,15 @@
 """The three answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from resight.errors import InputError
 from resight.matching.calibration import Calibration
+from resight.matching.correspondence import PairMatcher
 from resight.matching.individuals import Individuals, log_distance
+from resight.matching.keypoints import Keypoints
 from resight.matching.margins import RIVALS, Standing, least_margin, margin_scale
 from resight.matching.rule import STRANGER_SHARE
 from resight.metrics.calibration import FAR, Threshold, require_rate
@@ -47,14 +50,22 @@ class Decider:
     alike they are, even if the calibration never met their kind.
     """
 
-    def __init__(self, calibration: Calibration, gallery: Individuals | tuple[int, int]):
+    def __init__(
+        self,
+        calibration: Calibration,
+        gallery: Individuals | tuple[int, int],
+        with_keypoints: bool = False,
+    ):
         """A gallery that is too large to hold is given by its numbers of individuals and items."""
         size = gallery if isinstance(gallery, tuple) else (len(gallery), len(gallery.items))
+        plain, calibration = calibration.rule(*size), calibration.for_scores(with_keypoints)
         self._rule, self._typical = calibration.rule(*size), calibration.stranger_distance
         self._scale, self._evidence = self._rule.scale, calibration.evidence
         if isinstance(gallery, Individuals) and len(gallery) > RIVALS / 2:
             weight = len(gallery) / (len(gallery) + _EVEN_WEIGHT)
-            blend = weight * _scale_among(gallery) + (1 - weight) * self._scale
+            # Comparing its keypoints would take minutes. They widen margins as they did before.
+            among = _scale_among(gallery) * self._scale / plain.scale
+            blend = weight * among + (1 - weight) * self._scale
             self._scale = max(blend, _LEAST_OF_CALIBRATED * self._scale)
             self._evidence = max(self._evidence, len(gallery))
             if not calibration.rules:  # its own scale was only an estimate
@@ -87,7 +98,7 @@ def _scale_among(gallery: Individuals) -> float:
 class Verified:
     """same: Whether the decision is a match. "unknown" means that they are two individuals.
     probability: That they are one, from even odds.
-    score: Their cosine.
+    score: Their cosine, raised by any keypoints that agree.
     """
 
     same: bool
@@ -98,12 +109,22 @@ class Verified:
 
     @classmethod
     def of(
-        cls, first: np.ndarray, second: np.ndarray, calibration: Calibration, asked: Strictness
+        cls,
+        first: np.ndarray,
+        second: np.ndarray,
+        calibration: Calibration,
+        asked: Strictness,
+        keypoints: Sequence[Keypoints] | None = None,
     ) -> "Verified":
         """As a search in a gallery of one photo, except that a match goes by the pair threshold,
         which rests on far more trials.
         """
-        score, rule = float(first @ second), calibration.rule(1, 1)
+        score = float(first @ second)
+        if keypoints and (fusion := calibration.fusion):
+            scores = PairMatcher(keypoints[0])(keypoints[1]).scores
+            score = float(fusion.cosines(np.array(score), np.array(scores)))
+        calibration = calibration.for_scores(bool(keypoints))
+        rule = calibration.rule(1, 1)
         standing = Standing.of(log_distance(np.array([[score]])), calibration.stranger_distance)
         one = float(rule.probabilities(standing)[0, 0])
         one, two = one * STRANGER_SHARE, (1 - one) * (1 - STRANGER_SHARE)

@@ -21,9 +21,10 @@ class Doubt(StrEnum):
 
 def forecast(rehearsal: Rehearsal, calibration: Calibration) -> dict[str, Any]:
     """Shares of the known probes, under the default settings. The run format lists the keys."""
-    gallery, rows = rehearsal.individuals(calibration.depth_bias), rehearsal.known
-    codes, rising, _ = gallery.nearest(rehearsal.vectors[rows], RIVALS)
-    decisions, _ = Decider(calibration, gallery).decide(rising, Strictness())
+    is_fused, rows = bool(rehearsal.fusion), rehearsal.known
+    gallery = rehearsal.individuals(calibration.for_scores(is_fused).depth_bias)
+    codes, rising, _ = gallery.nearest(rehearsal.vectors[rows], RIVALS, leads=rehearsal.leads(rows))
+    decisions, _ = Decider(calibration, gallery, is_fused).decide(rising, Strictness())
     is_own = rehearsal.enrolled[codes] == rehearsal.codes[rows, None]
     is_right, is_match = is_own[:, 0], decisions == MATCH
     shares = {

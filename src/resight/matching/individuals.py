@@ -51,11 +51,18 @@ class Individuals:
         """[probes, individuals], from the log distances to the nearest item and to the centroid."""
         return np.concatenate([distances for _, distances in self._in_parts(probes)])
 
-    def nearest(self, probes: np.ndarray, count: int, with_items: int = 0) -> Nearest:
-        """Up to `count` individuals for each probe, and the items of the first `with_items`."""
+    def nearest(
+        self, probes: np.ndarray, count: int, with_items: int = 0, leads: np.ndarray | None = None
+    ) -> Nearest:
+        """Up to `count` individuals for each probe, and the items of the first `with_items`.
+
+        `leads` [probes, individuals] are what keypoints take off the distances.
+        """
         parts, count = [], min(count, len(self))
         for cosines, distances in self._in_parts(probes):
             rows = np.arange(len(distances))[:, None]
+            if leads is not None:
+                distances, leads = distances - leads[: len(rows)], leads[len(rows) :]
             some = np.sort(distances.argpartition(count - 1)[:, :count])
             codes = some[rows, distances[rows, some].argsort(kind="stable")]
             items = self._nearest_items(cosines, codes[:, :with_items])

@@ -1,14 +1,17 @@
 """Searches whose right answers are known, for photos that the model never trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from resight.matching.fusion import Fusion
 from resight.matching.individuals import Individuals
+from resight.matching.keypoint_search import Compared, KeypointSearch
 from resight.matching.margins import RIVALS, Standing
 
 _MOST_PROBES, _SEARCHES = 2000, 2000
+MOST_COMPARED = 400  # probes, whose keypoints take a twentieth of a second each
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Rehearsal:
     gallery: What is searched. It has every identity of the other two.
     known: Probes that are not in the gallery.
     strangers: Probes that are searched for with their own identity taken out of the gallery.
+    keypoints: Of every row. They count once there is a `fusion`.
     """
 
     vectors: np.ndarray
@@ -25,6 +29,9 @@ class Rehearsal:
     gallery: np.ndarray
     known: np.ndarray
     strangers: np.ndarray
+    keypoints: np.ndarray | None = None
+    fusion: Fusion | None = None
+    _comparisons: dict[bool, Compared] = field(default_factory=dict)  # which `replace` keeps
 
     @cached_property
     def enrolled(self) -> np.ndarray:
@@ -36,24 +43,67 @@ class Rehearsal:
         """How many the evidence comes from."""
         return len(np.unique(self.codes[self.strangers]))
 
-    def individuals(self, depth_bias: float, one_each: bool = False) -> Individuals:
-        rows = np.random.default_rng(0).permutation(self.gallery)
-        _, first, codes = np.unique(self.codes[rows], return_index=True, return_inverse=True)
-        kept = first if one_each else np.arange(len(rows))
-        return Individuals(self.vectors[rows[kept]], codes[kept], depth_bias)
+    def with_keypoints(self, keypoints: np.ndarray) -> "Rehearsal":
+        """On fewer probes, if there are many."""
+        rng = np.random.default_rng(0)
+        known = np.sort(rng.permutation(self.known)[:MOST_COMPARED])
+        others = rng.permutation(np.setdiff1d(self.strangers, known))[: MOST_COMPARED - len(known)]
+        return Rehearsal(
+            self.vectors, self.codes, self.gallery, known, np.union1d(known, others), keypoints
+        )
 
-    def searches(self, among: Individuals, are_known: bool) -> "Searches":
+    def best_fusion(self, probes: np.ndarray) -> Fusion | None:
+        """For these of the known rows. None if keypoints do not help to find them."""
+        gallery, own = self.individuals(0), self.enrolled.searchsorted(self.codes[probes])
+        distances = gallery.distances(self.vectors[probes])
+        return Fusion.fitted(self._compared(probes, False), distances, own, gallery.depths)
+
+    def individuals(self, depth_bias: float, one_each: bool = False) -> Individuals:
+        rows, codes = self._items(one_each)
+        return Individuals(self.vectors[rows], codes, depth_bias)
+
+    def leads(self, probes: np.ndarray, one_each: bool = False) -> np.ndarray | None:
+        """What keypoints take off these rows' distances to the individuals."""
+        shape = len(probes), len(self.enrolled)
+        return self.fusion.leads(self._compared(probes, one_each), shape) if self.fusion else None
+
+    def searches(self, depth_bias: float, one_each: bool, are_known: bool = False) -> "Searches":
         rows = self.known if are_known else self.strangers
         rows = np.random.default_rng(0).permutation(rows)[:_MOST_PROBES]
-        own = self.enrolled.searchsorted(self.codes[rows])
-        return Searches(among.distances(self.vectors[rows]), own, are_known)
+        distances = self.individuals(depth_bias, one_each).distances(self.vectors[rows])
+        if (leads := self.leads(rows, one_each)) is not None:
+            distances -= leads
+        return Searches(distances, self.enrolled.searchsorted(self.codes[rows]), are_known)
 
     def depth_bias(self) -> float:
         """How much nearer strangers come to an individual of endless items than to one of one."""
-        deep, shallow = self.individuals(0), self.individuals(0, one_each=True)
-        to_deep, to_shallow = (self.searches(each, False).to_others() for each in (deep, shallow))
-        depth = deep.depths[to_deep.argmin(1)].mean()
+        to_deep, to_shallow = (self.searches(0, one_each).to_others() for one_each in (False, True))
+        depth = self.individuals(0).depths[to_deep.argmin(1)].mean()
         return float(max(0, (to_shallow.min(1) - to_deep.min(1)).mean() / depth)) if depth else 0.0
+
+    def _items(self, one_each: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Their rows, and their individuals."""
+        rows = np.random.default_rng(0).permutation(self.gallery)
+        _, first, codes = np.unique(self.codes[rows], return_index=True, return_inverse=True)
+        return (rows[first], codes[first]) if one_each else (rows, codes)
+
+    def _compared(self, probes: np.ndarray, one_each: bool) -> Compared:
+        """Some of the strangers' rows, which include the known ones, with the individuals."""
+        if one_each not in self._comparisons:
+            assert self.keypoints is not None
+            rows, codes = self._items(one_each)
+            items, search = self.vectors[rows], KeypointSearch(self.keypoints[rows].__getitem__)
+            numbers, found, scores = search.compared(
+                list(self.keypoints[self.strangers]),
+                lambda number: items @ self.vectors[self.strangers[number]],
+                codes,
+            )
+            self._comparisons[one_each] = Compared(self.strangers[numbers], codes[found], scores)
+        rows, codes, scores = self._comparisons[one_each]
+        places = np.full(len(self.codes), -1)
+        places[probes] = np.arange(len(probes))
+        is_asked = places[rows] >= 0
+        return Compared(places[rows[is_asked]], codes[is_asked], scores[is_asked])
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from resight.errors import InputError
 from resight.labels import Groups, LabelEncoder
 from resight.metrics.clustering import best_threshold
 from resight.metrics.geometry import unit_rows
-from resight.metrics.inputs import Labels, Vectors, as_rows, require_same_length
+from resight.metrics.inputs import Bonus, Labels, Vectors, as_rows, require_same_length
 from resight.metrics.scorer import Scorer
 
 FAR = 0.01
@@ -60,7 +60,7 @@ class Calibration:
     caveat: str = ""
 
     @classmethod
-    def of(cls, embeddings: Vectors, labels: Labels, caveat: str = "") -> Self:
+    def of(cls, embeddings: Vectors, labels: Labels, caveat: str = "", bonus: Bonus = None) -> Self:
         """From identities that the model was not trained on."""
         units, codes = unit_rows(as_rows(embeddings, "embeddings")), LabelEncoder().encode(labels)
         require_same_length("labels", len(codes), "embeddings", len(units))
@@ -74,9 +74,12 @@ class Calibration:
         probes = rng.permutation(len(rows))[:_MOST_PROBES]
         gallery = np.stack([np.resize(own, most) for own in members], axis=1)  # [photo, identity]
         photos, identities = _doublings(most), _doublings(len(drawn) - 1)
-        scores = _tails(units[rows[probes]], owners[probes], units[gallery], photos, identities)
+        scores = _tails(units, bonus, rows[probes], owners[probes], gallery, photos, identities)
         trials = int(np.bincount(owners[probes]).clip(0, _INDEPENDENT).sum())
-        linkage = best_threshold(units[rows[:_MOST_CLUSTERED]], owners[:_MOST_CLUSTERED])
+        some = rows[:_MOST_CLUSTERED]
+        cosines = units[some] @ units[some].T
+        cosines += 0 if bonus is None else bonus[some][:, some].toarray()
+        linkage = best_threshold(cosines, owners[:_MOST_CLUSTERED])
         return cls(photos, identities, scores.round(6).tolist(), trials, linkage, caveat)
 
     def threshold(self, far: float = FAR, identities: int = 1, items: int = 1) -> Threshold:
@@ -122,14 +125,22 @@ def _doublings(most: int) -> list[int]:
 
 
 def _tails(
-    probes: np.ndarray, owners: np.ndarray, gallery: np.ndarray, photos: list[int], sizes: list[int]
+    units: np.ndarray,
+    bonus: Bonus,
+    probes: np.ndarray,
+    owners: np.ndarray,
+    gallery: np.ndarray,
+    photos: list[int],
+    sizes: list[int],
 ) -> np.ndarray:
     """Each probe is a stranger to the other identities, dealt into galleries of each size."""
     count, rng = gallery.shape[1], np.random.default_rng(0)
     best, tails = np.full((len(probes), count), -1, np.float32), []
     others = np.arange(count) != owners[:, None]
     for first, last in pairwise([0, *photos]):
-        scorer = Scorer(probes, np.concatenate(gallery[first:last]), "cosine", as_is=True)
+        items = gallery[first:last].ravel()
+        own = None if bonus is None else bonus[probes][:, items]
+        scorer = Scorer(units[probes], units[items], "cosine", as_is=True, bonus=own)
         tops = scorer.map_rows(lambda rows, scores: scores.reshape(len(rows), -1, count).max(1))
         rivals = np.maximum(best, np.concatenate(tops), out=best)[others].reshape(len(best), -1)
         rivals = rng.permuted(rivals, axis=1).T.copy()

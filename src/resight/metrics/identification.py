@@ -9,7 +9,14 @@ import numpy as np
 
 from resight.errors import InputError, require_count
 from resight.labels import Groups, LabelEncoder
-from resight.metrics.inputs import Labels, Vectors, device_of, labelled_sides, require_same_length
+from resight.metrics.inputs import (
+    Bonus,
+    Labels,
+    Vectors,
+    device_of,
+    labelled_sides,
+    require_same_length,
+)
 from resight.metrics.scorer import Best, Metric, Scorer
 from resight.metrics.verification import OperatingPoint, errors_allowed
 
@@ -28,6 +35,7 @@ def knn_accuracy(
     *,
     k: int = 5,
     device: Any = None,
+    bonus: Bonus = None,
 ) -> float:
     """The share of queries whose k nearest items vote for the right identity.
 
@@ -53,7 +61,9 @@ def knn_accuracy(
             right += bool(len(marks)) and Counter(voters[nearest]).most_common(1)[0][0] == _OWN
         return right
 
-    right = Scorer(queries, items, metric, device_of(query, device)).map_rows(count_right)
+    right = Scorer(queries, items, metric, device_of(query, device), bonus=bonus).map_rows(
+        count_right
+    )
     return float(sum(right) / np.count_nonzero(protocol.match_counts()))
 
 
@@ -81,6 +91,7 @@ def open_set(
     fpirs: Sequence[float] = FPIRS,
     all_as_strangers: bool = False,
     device: Any = None,
+    bonus: Bonus = None,
 ) -> OpenSet:
     """Detection and identification rates, with thresholds set on strangers' best scores.
 
@@ -99,7 +110,7 @@ def open_set(
             values[own] = -np.inf
         return np.stack([right, scores.max(1)])
 
-    scorer = Scorer(queries, items, metric, device_of(query, device))
+    scorer = Scorer(queries, items, metric, device_of(query, device), bonus=bonus)
     right, wrong = np.hstack(scorer.map_rows(bests))
     absent = protocol.members.sizes[protocol.query_ids] == protocol.leave_one_out
     strangers = np.sort(wrong if all_as_strangers or not absent.any() else wrong[absent])[::-1]
@@ -125,6 +136,7 @@ def one_shot(
     groups: Labels | None = None,
     trials: int = 10_000,
     seed: int = 0,
+    bonus: Bonus = None,
 ) -> float:
     """N-way one-shot accuracy: how often a query is nearest its match, among one row each of N.
 
@@ -149,7 +161,6 @@ def one_shot(
         rivals = drawn[drawn != protocol.query_ids[query]][: ways - 1]
         trial[0] = rng.choice(protocol.relatives(query)[1])
         trial[1:] = members.order[members.bounds[rivals] + rng.integers(sizes[rivals])]
-    scores = (
-        Scorer(rows, rows, metric).pairs(queries.repeat(ways), shown.ravel()).reshape(trials, ways)
-    )
+    scorer = Scorer(rows, rows, metric, bonus=bonus)
+    scores = scorer.pairs(queries.repeat(ways), shown.ravel()).reshape(trials, ways)
     return float(np.mean(scores[:, 0] > scores[:, 1:].max(1)))

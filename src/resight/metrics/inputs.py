@@ -11,6 +11,8 @@ from resight.labels import Groups, LabelEncoder
 
 Vectors = Any  # [rows, dim]: nested lists, a NumPy array, or a tensor on any device
 Labels = Iterable[Any]
+#: A SciPy sparse array [queries, items] of what other evidence adds to some cosines, or None.
+Bonus = Any
 
 
 class OneCamera(InputError):

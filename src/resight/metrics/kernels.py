@@ -9,7 +9,7 @@ from numba import njit
 Sparse = tuple[np.ndarray, np.ndarray, np.ndarray]  # as SciPy has them: indptr, indices, data
 
 
-def _compiled(**options: Any) -> Callable[[Any], Any]:
+def compiled(**options: Any) -> Callable[[Any], Any]:
     def compile(function: Any) -> Any:
         try:
             return njit(nogil=True, cache=True, **options)(function)
@@ -19,7 +19,7 @@ def _compiled(**options: Any) -> Callable[[Any], Any]:
     return compile
 
 
-@_compiled()
+@compiled()
 def count_reaching(
     scores: np.ndarray, marks: np.ndarray, bounds: np.ndarray, counts: np.ndarray
 ) -> None:
@@ -32,7 +32,7 @@ def count_reaching(
             counts[index] += count
 
 
-@_compiled()
+@compiled()
 def keep_best(scores: np.ndarray, first: int, best: np.ndarray, columns: np.ndarray) -> None:
     """Merge the scores from column `first` on into each row's falling `best`."""
     for row in range(len(scores)):
@@ -58,7 +58,7 @@ def _reaching(scores: np.ndarray, mark: float) -> np.int32:
     return count
 
 
-@_compiled(fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def pair_products(
     left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
@@ -71,7 +71,7 @@ def pair_products(
     return products
 
 
-@_compiled()
+@compiled()
 def overlaps(query: int, queries: Sparse, gallery: Sparse, items: int) -> np.ndarray:
     """Σ min(V_query, V_item) for each item, from the queries' V by row and the items' by column."""
     (starts, columns, weights), (item_starts, item_rows, item_weights) = queries, gallery
@@ -82,7 +82,7 @@ def overlaps(query: int, queries: Sparse, gallery: Sparse, items: int) -> np.nda
     return sums
 
 
-@_compiled()
+@compiled()
 def tally_bits(scores: np.ndarray, low_bits: int, slots: np.ndarray, counts: np.ndarray) -> None:
     """Count floats by their high bits or, given `slots`, those with a slot by their low bits."""
     bits = scores.view(np.uint32)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from resight.errors import InputError, require_count
-from resight.metrics.inputs import Labels, Protocol, Vectors, device_of, labelled_sides
+from resight.metrics.inputs import Bonus, Labels, Protocol, Vectors, device_of, labelled_sides
 from resight.metrics.rerank import Rerank, Reranker, expanded
 from resight.metrics.scorer import Metric, Scorer, Strip
 from resight.metrics.scores import Scores, measure
@@ -29,6 +29,7 @@ def evaluate(
     expand: int = 0,
     max_rank: int = 50,
     device: Any = None,
+    bonus: Bonus = None,
 ) -> Scores:
     """Rank the gallery for each query, and score the rankings. Ties count against the model.
 
@@ -44,6 +45,8 @@ def evaluate(
         expand: First average each query with this many of its nearest items. Also sets `plain`.
         max_rank: The length of the CMC curve.
         device: Where to take the matrix products. The default is where the query lies.
+        bonus: A SciPy sparse array [queries, items] that is added to the cosines, for evidence such
+            as keypoints. Also sets `plain`.
 
     >>> scores = evaluate([[0]], ["a"], [[1], [2], [3]], ["a", "b", "a"], metric="euclidean")
     >>> round(scores.map, 4), scores.scored
@@ -53,13 +56,15 @@ def evaluate(
     require_count(0, expand=expand)
     if not isinstance(rerank, Rerank) and rerank not in (True, False):
         raise InputError(f"rerank is True, False or a resight.metrics.Rerank, not {rerank!r}.")
+    if bonus is not None and (rerank or expand):
+        raise InputError("A bonus cannot go with re-ranking or query expansion.")
     device = device_of(query, device)
     queries, items, protocol = labelled_sides(
         query, query_ids, gallery, gallery_ids, query_cameras, gallery_cameras
     )
 
     def scores(scorer: Scorer, reranker: Reranker | None = None) -> Scores:
-        if not reranker and _suits_counting(protocol):
+        if not reranker and scorer.bonus is None and _suits_counting(protocol):
             tiles = scorer.map_strips(partial(_by_counting, protocol))
         else:
             tiles = scorer.map_rows(partial(_by_sorting, protocol, reranker))
@@ -67,6 +72,8 @@ def evaluate(
 
     scorer = Scorer(queries, items, metric, device)
     plain = scores(scorer)
+    if bonus is not None:
+        return replace(scores(Scorer(queries, items, metric, device, bonus=bonus)), plain=plain)
     if not (rerank or expand):
         return plain
     if expand:

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
-from resight.errors import require_one_of
+from resight.errors import InputError, require_one_of
 from resight.metrics.geometry import (
     as_whole_numbers,
     inverse_lengths,
@@ -15,6 +15,7 @@ from resight.metrics.geometry import (
     unit_rows,
     with_lengths,
 )
+from resight.metrics.inputs import Bonus
 from resight.metrics.products import blas_threads, on_cpu, on_device
 
 Metric = Literal["cosine", "euclidean"]
@@ -33,6 +34,7 @@ class Scorer:
     Identical gallery rows get identical scores, which a matrix product alone does not give.
     With a torch `device`, the products are taken there. With `as_is`, scores are the rows' plain
     products: nothing is copied or examined, and identical rows may differ by rounding.
+    A `bonus` is added to the scores in `map_rows` and `pairs`.
     """
 
     def __init__(
@@ -42,9 +44,14 @@ class Scorer:
         metric: Metric,
         device: Any = None,
         as_is: bool = False,
+        bonus: Bonus = None,
     ):
         require_one_of("metric", metric, get_args(Metric))
-        self.metric = metric
+        if bonus is not None and (metric, bonus.shape) != ("cosine", (len(query), len(gallery))):
+            raise InputError(
+                "A bonus has a row for each query and a column for each item's cosine."
+            )
+        self.metric, self.bonus = metric, bonus if bonus is None else bonus.tocsr()
         self._factors: tuple[np.ndarray, np.ndarray] | None = None
         if as_is:
             self.query, self.gallery = query, gallery
@@ -83,6 +90,8 @@ class Scorer:
             if len(self.twins):
                 for row in scores:
                     self.tie_twins(row)
+            if self.bonus is not None:
+                scores += self.bonus[queries.start : queries.stop].toarray()
             return visit(queries, scores)
 
         return self._in_threads(work, width=len(self.gallery))
@@ -109,8 +118,8 @@ class Scorer:
 
         scores = pair_products(self.query, self.gallery, queries.astype(int), items.astype(int))
         if self._factors:
-            return scores * self._factors[1][items] * self._factors[0][queries]
-        return scores
+            scores = scores * self._factors[1][items] * self._factors[0][queries]
+        return scores if self.bonus is None else scores + self.bonus[queries, items]
 
     def squared_distances(self, scores: np.ndarray) -> np.ndarray:
         return 2 - 2 * scores if self.metric == "cosine" else -scores

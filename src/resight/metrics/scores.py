@@ -44,7 +44,7 @@ class Scores:
 
     queries: A record for each such query: row, identity, camera, matches, first_rank, ap,
         ap_trapezoid, inp, ap_at_r and r_precision.
-    plain: The scores before re-ranking or query expansion, if either was used.
+    plain: The scores before re-ranking, query expansion or a bonus, if one was used.
     """
 
     queries: np.ndarray

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from resight.errors import InputError
-from resight.metrics.inputs import Labels, Protocol, Vectors, device_of, labelled_sides
+from resight.metrics.inputs import Bonus, Labels, Protocol, Vectors, device_of, labelled_sides
 from resight.metrics.scorer import Metric, Scorer
 
 FARS = (1e-2, 1e-3, 1e-4)
@@ -76,6 +76,7 @@ def verification(
     *,
     fars: Sequence[float] = FARS,
     device: Any = None,
+    bonus: Bonus = None,
 ) -> Verification:
     """ROC, AUC, EER and TAR at each FAR, over every query and gallery pair.
 
@@ -84,7 +85,7 @@ def verification(
     queries, items, protocol = labelled_sides(
         query, query_ids, gallery, gallery_ids, query_cameras, gallery_cameras
     )
-    scorer = Scorer(queries, items, metric, device_of(query, device))
+    scorer = Scorer(queries, items, metric, device_of(query, device), bonus=bonus)
     fars = list(fars)
     tops, same, different = _cells(scorer, protocol, fars)
     # Point i accepts the cells before i: all that score above the top of cell i.

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from resight.config.settings import ModelSettings, Neck, Pool
+from resight.config.values import WHOLE_PICTURE, window
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,14 @@ class Architecture:
     last_stride: int = 2
     neck: Neck = "batch"
     timm_model: tuple[str, dict[str, Any]] | None = None
+    region: str = WHOLE_PICTURE
+
+    @property
+    def seen_shape(self) -> tuple[int, ...]:
+        """Of what the backbone is given."""
+        if len(self.shape) == 1:
+            return self.shape
+        return tuple(span.stop - span.start for span in window(self.region, self.shape))
 
     @classmethod
     def of(cls, model: ModelSettings, shape: tuple[int, ...]) -> "Architecture":

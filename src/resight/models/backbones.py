@@ -162,7 +162,7 @@ def _from_timm(name: str, architecture: Architecture, pretrained: bool) -> Backb
         family, arguments = described or (name, {})
         usual, options = timm.models.get_pretrained_cfg(family), dict[str, Any](num_classes=0)
         if usual and usual.fixed_input_size:
-            options["img_size"] = architecture.shape
+            options["img_size"] = architecture.seen_shape
         if architecture.timm_model:  # the saved network brings its weights, mean and std
             model = timm.models.model_entrypoint(family)(**arguments | options, pretrained=False)
         else:

@@ -11,8 +11,10 @@ from PIL import Image
 
 from resight.data.decode import decode
 from resight.data.images import Picture, Size
+from resight.data.keypoints import find_keypoints
 from resight.errors import InputError, some_of
 from resight.matching.calibration import Calibration
+from resight.matching.keypoints import Keypoints
 from resight.metrics.calibration import FAR, Threshold
 from resight.metrics.inputs import as_rows
 
@@ -68,6 +70,15 @@ class Embedder(ABC):
                 raise InputError(f"Cannot read {some_of(broken)}.")
             parts.append(model.embed_inputs(chunk.pixels, flip=flip))
         return np.concatenate(parts)
+
+    @property
+    def uses_keypoints(self) -> bool:
+        """Whether its training found that they help."""
+        return bool(self.calibration and self.calibration.fusion)
+
+    def keypoints(self, items: Picture | Iterable[Picture]) -> list[Keypoints] | None:
+        """For a gallery's `add` and `identify`. None if this model does not use them."""
+        return list(find_keypoints(_listed(items))) if self.uses_keypoints else None
 
     def tuned_for(self, count: int) -> "Embedder":
         """To embed this many items: a faster copy, if making one pays."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from resight.config.reading import Reading
+from resight.data.keypoints import with_keypoints
 from resight.data.loading import stream
 from resight.data.samples import Samples
 from resight.distributed import dist_context
@@ -26,17 +27,20 @@ def embed_samples(
     emit: Listener,
     flip: bool = False,
     also: Callable[[np.ndarray], object] = len,
+    keypoints: bool = False,
 ) -> Embedded:
-    """`also` is shown the inputs as they pass."""
+    """`also` is shown the inputs as they pass. `keypoints` are found if the model uses them."""
     if (model.size is None) != (samples.vectors is not None):
         takes, given = ("images", "vectors") if model.size else ("vectors", "images")
         raise InputError(f"This run's model takes {takes}, but {samples.source} holds {given}.")
-    dist, model = dist_context(), model.tuned_for(len(samples))
+    dist, tuned = dist_context(), model.tuned_for(len(samples))
     parts: list[np.ndarray] = []
 
     def take(inputs: np.ndarray) -> None:
-        parts.append(model.embed_inputs(inputs, flip=flip))
+        parts.append(tuned.embed_inputs(inputs, flip=flip))
         also(inputs)
 
     samples = stream(samples, model.size, how, take, emit, dist)
+    if keypoints and model.uses_keypoints:
+        samples = with_keypoints(samples, emit, dist)
     return Embedded(np.concatenate(dist.gather(parts)), samples)

@@ -12,7 +12,7 @@ from resight.matching.calibration import Calibration
 from resight.metrics.geometry import unit_rows
 from resight.models.embedder import Embedder
 
-FORMAT = 2
+FORMAT = 3
 METADATA = "resight"
 
 

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save
 from torch.nn.functional import normalize
 
 from resight.config.backbones import OwnBackbone
+from resight.config.values import WHOLE_PICTURE
 from resight.devices import pick_device
 from resight.errors import InputError
 from resight.files import intact, replacing
@@ -35,6 +36,8 @@ class Model(Embedder):
     def fingerprint(self) -> str:
         """Of the weights and the input's shape. Galleries store it, so it must never change."""
         digest = blake2b(str(list(self.shape)).encode(), digest_size=16)
+        if (region := self.network.architecture.region) != WHOLE_PICTURE:
+            digest.update(region.encode())
         for _, values in sorted(self.network.state_dict().items()):
             digest.update(values.cpu().float().numpy().tobytes())
         return digest.hexdigest()

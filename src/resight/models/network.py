@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from resight.config.backbones import OwnBackbone
 from resight.config.settings import Neck
+from resight.config.values import WHOLE_PICTURE, window
 from resight.devices import sent
 from resight.errors import InputError
 from resight.models.architecture import Architecture
@@ -97,7 +98,9 @@ class Network(nn.Module):
         self.std.fill_((values - values.mean(0)).square().mean().sqrt().item() or 1)
 
     def to_input(self, rows: np.ndarray | Tensor) -> Tensor:
-        """From bytes [batch, height, width, 3] or vectors, to floats on the device."""
+        """From bytes [batch, height, width, 3] or vectors, to floats on the device, cropped."""
+        if self.takes_images and self.architecture.region != WHOLE_PICTURE:
+            rows = rows[:, *window(self.architecture.region, self.architecture.shape)]
         if isinstance(rows, np.ndarray):
             rows = torch.from_numpy(np.require(rows, requirements=["C", "W"]))
         batch = sent(rows, self.device).float()
@@ -105,12 +108,12 @@ class Network(nn.Module):
 
     def blank_input(self, rows: int) -> Tensor:
         channels = [3] if self.takes_images else []
-        return self.mean.new_zeros(rows, *channels, *self.architecture.shape)
+        return self.mean.new_zeros(rows, *channels, *self.architecture.seen_shape)
 
     def batches(self, inputs: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
         """For embedding. On a CPU, small batches keep the activations in its cache."""
         values = 2**19 if self.device.type == "cpu" else 2**22
-        step = max(4, values // prod(self.architecture.shape))
+        step = max(4, values // prod(self.architecture.seen_shape))
         for start in range(0, len(rows), step):
             yield slice(start, start + step), self.to_input(inputs[rows[start : start + step]])
 
@@ -130,7 +133,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def _pooled_width(self) -> int:
-        name, shape = self.architecture.backbone, self.architecture.shape
+        name, shape = self.architecture.backbone, self.architecture.seen_shape
         self.backbone.eval()
         try:
             return self._pooled(self.blank_input(1)).shape[1]

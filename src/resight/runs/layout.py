@@ -3,7 +3,7 @@
 from resight.events import Looked, Note, Stepped, Validated
 from resight.findings import Finding
 
-FORMAT = 4
+FORMAT = 5
 
 MANIFEST = "resight.json"
 CONFIG = "config.json"
@@ -16,6 +16,7 @@ LOG = "log.jsonl"
 METRICS = "metrics.json"
 EMBEDDINGS = "embeddings.npy"
 THUMBNAILS = "thumbnails.npz"
+KEYPOINTS = "keypoints.zip"
 REPORT = "report.html"
 EXPORTS = "model.onnx", "model-int8.onnx"
 GALLERY = "gallery.db"
@@ -27,7 +28,7 @@ EMBEDDINGS_BY = {MODEL: EMBEDDINGS, HELD_OUT_MODEL: HELD_OUT_EMBEDDINGS}
 CHECKPOINTS = [CHECKPOINT, "checkpoint-[0-9]*.pt", REFIT_CHECKPOINT, FINAL_CHECKPOINT]
 FILES = [
     *(CONFIG, SAMPLES, MODEL, HELD_OUT_MODEL, LOG, *CHECKPOINTS),
-    *(f"{TENSORBOARD}/events.out.tfevents.*", *EMBEDDINGS_BY.values(), THUMBNAILS),
+    *(f"{TENSORBOARD}/events.out.tfevents.*", *EMBEDDINGS_BY.values(), THUMBNAILS, KEYPOINTS),
     *(TSNE, REPORT, *EXPORTS, METRICS),
 ]
 #: What the log calls each event. These are stored, so they stay if a class is renamed.

@@ -38,7 +38,13 @@ def quantised(
     maps = [test.scores(e).map for e in (scored.embed_inputs(inputs, test.rows), embeddings)]
     named = test.samples.is_named  # their cosines lie a little elsewhere
     cosines = calibration.of(embeddings[named], test.samples.labels[named], calibration.caveat)
-    return graph, replace(cosines, rules=calibration.rules), maps
+    return (
+        graph,
+        replace(
+            cosines, rules=calibration.rules, fusion=calibration.fusion, fused=calibration.fused
+        ),
+        maps,
+    )
 
 
 def _inputs(run: Run, model: Model, emit: Listener) -> tuple[Samples, np.ndarray]:

@@ -14,6 +14,7 @@ from resight.config.asked import Config, merge_configs
 from resight.config.backbones import OwnBackbone
 from resight.config.files import read_settings, upgraded
 from resight.config.settings import Settings
+from resight.data.keypoints import read_keypoints
 from resight.data.samples import Samples, column
 from resight.errors import InputError
 from resight.evaluation.calibration import (
@@ -93,6 +94,14 @@ class Run:
     def embeddings(self) -> np.ndarray:
         """A row for each of `samples`."""
         return self._array(layout.EMBEDDINGS)
+
+    def keypoints(self, rows: np.ndarray) -> np.ndarray | None:
+        """Of these of the `samples`, if the model uses them."""
+        return (
+            read_keypoints(self.file(layout.KEYPOINTS), rows)
+            if self.has(layout.KEYPOINTS)
+            else None
+        )
 
     @property
     def is_refitted(self) -> bool:
@@ -221,7 +230,9 @@ class Run:
             revision.rmdir()
 
     def save_samples(self, samples: Samples) -> None:
-        columns = replace(samples, vectors=None, sketches=None, contents=None).columns()
+        columns = replace(
+            samples, vectors=None, sketches=None, contents=None, keypoints=None
+        ).columns()
         table = {name: values.tolist() for name, values in columns.items()}
         write_json(
             self.path / layout.SAMPLES, {"source": str(samples.source), **table}, indent=None

@@ -20,6 +20,7 @@ from resight.data.thumbnails import jpeg
 from resight.errors import InputError
 from resight.gallery import Answer, Gallery
 from resight.gallery.database import Unavailable
+from resight.gallery.details import parsed
 from resight.gallery.entries import Name
 from resight.matching.decision import Strictness, Verified
 from resight.metrics.calibration import Threshold
@@ -33,6 +34,7 @@ Least = Annotated[float | None, Query(ge=0, le=1, description="The least probabi
 Encounters = Annotated[
     list[str] | None, Form(description="One for each file. Equal ones get one answer")
 ]
+Conditions = Annotated[list[str] | None, Query(description="Such as side=left")]
 
 
 class Embeddings(BaseModel):
@@ -105,7 +107,7 @@ def create_app(
     @app.post("/embed")
     async def embed(files: list[UploadFile]) -> Embeddings:
         """A row of length 1 for each photo."""
-        return Embeddings(embeddings=(await embedded(await decoded(files))).tolist())
+        return Embeddings(embeddings=(await embedded((await decoded(files)).pixels)).tolist())
 
     @app.post("/search")
     async def search(
@@ -114,9 +116,11 @@ def create_app(
         k: Annotated[int, Query(ge=1, le=100)] = 5,
         far: Far = None,
         threshold: Least = None,
+        where: Conditions = None,
     ) -> Searched:
         """Who is in each photo? Thumbnails are JPEGs in base 64."""
-        vectors, probes = await embedded(await decoded(files)), [f.filename or "" for f in files]
+        pixels, keypoints = await decoded(files, model.uses_keypoints)
+        vectors, probes = await embedded(pixels), [file.filename or "" for file in files]
         asked, together = strictness(far, threshold), None
         if encounter and len(encounter) != len(files):
             raise HTTPException(
@@ -126,8 +130,16 @@ def create_app(
             together = [name or row for row, name in enumerate(encounter)]
 
         def searched() -> Searched:
+            if not all((wanted := parsed(where, reader.values)).values()):
+                raise HTTPException(400, "where takes a heading and a value, as in side=left.")
             answers = reader.identify(
-                vectors, k, **vars(asked), encounters=together, sources=probes
+                vectors,
+                k,
+                **vars(asked),
+                encounters=together,
+                sources=probes,
+                keypoints=keypoints,
+                where=wanted,
             )
             shown = [_shown(answer, reader) for answer in answers]
             return Searched(answers=shown, threshold=reader.threshold(asked.rate))
@@ -139,27 +151,43 @@ def create_app(
         """Are these two photos of one individual?"""
         if len(files) != 2:
             raise HTTPException(400, f"Send two photos, not {len(files)}.")
-        first, second = await embedded(await decoded(files))
-        return Verified.of(first, second, model.calibrated, strictness(far, threshold))
+        pixels, keypoints = await decoded(files, model.uses_keypoints)
+        first, second = await embedded(pixels)
+        return Verified.of(first, second, model.calibrated, strictness(far, threshold), keypoints)
+
+    @app.post("/why", response_class=Response)
+    async def why(files: list[UploadFile], id: Annotated[int, Query(ge=1, lt=2**63)]) -> Response:
+        """A JPEG of one photo beside a candidate's item, with their matching points joined."""
+        if len(files) != 1:
+            raise HTTPException(400, f"Send one photo, not {len(files)}.")
+        (probe,) = (await decoded(files, keypoints=True)).keypoints or []
+        if not (picture := await asyncio.to_thread(reader.why, probe, id)):
+            raise HTTPException(404, "The gallery has no picture of that item.")
+        return Response(picture, media_type="image/jpeg")
 
     @app.post("/enroll")
     async def enroll(
         files: list[UploadFile],
         name: Annotated[str, Form(max_length=200)],
         similar_names: Annotated[SimilarNames | None, Form()] = None,
+        detail: Annotated[list[str] | None, Form(description="Such as side=left")] = None,
     ) -> dict[str, list[int]]:
         """Add photos under a name. Once this has answered, they are on the disk.
 
         A new name that is like a known one gets 409, unless `similar_names` says what to do.
         """
-        pixels, sources = await decoded(files), [file.filename for file in files]
-        vectors = await embedded(pixels)
+        pixels, keypoints = await decoded(files, model.uses_keypoints)
+        vectors, sources = await embedded(pixels), [file.filename for file in files]
+        cells = [text.partition("=") for text in detail or []]
+        if not all(heading.strip() and value.strip() for heading, _, value in cells):
+            raise HTTPException(400, "A detail is a heading and a value, as in side=left.")
+        details = [{heading: value.strip() for heading, _, value in cells}] * len(files)
 
         def added() -> list[int]:
             with writer.transaction():
                 (meant,) = writer.names_meant([name], similar_names)
-                digests = fingerprints(pixels)
-                return writer.add_photos(digests, vectors, meant, sources, map(jpeg, pixels)).ids
+                entries = vectors, meant, sources, map(jpeg, pixels), keypoints, details
+                return writer.add_photos(fingerprints(pixels), *entries).ids
 
         return {"ids": await asyncio.wrap_future(writes.submit(added))}
 

@@ -13,7 +13,8 @@ async function post(path, fields = {}) {
   const headers = $("token").value ? { Authorization: `Bearer ${$("token").value}` } : {};
   const response = await fetch(path, { method: "POST", body, headers });
   $("login").hidden = response.status !== 401;
-  const content = await response.json();
+  const isPicture = response.headers.get("Content-Type") === "image/jpeg";
+  const content = await (isPicture ? response.blob() : response.json());
   if (response.ok) return content;
   const message = response.status === 401 ? "Open the link that resight printed, or enter its token." : content.detail;
   throw Object.assign(new Error(message), { known: content.known });
@@ -28,15 +29,33 @@ const ADVICE = {
 function show(answer, detail, candidates = [], isMatch = false) {
   $("answer").textContent = answer;
   $("detail").textContent = detail;
+  $("why").hidden = true;
   $("matches").replaceChildren(...candidates.map((each, rank) => card(each, isMatch && !rank)));
 }
 
-function card({ name, probability, thumbnail }, isMatch) {
+function card({ name, probability, id, thumbnail }, isMatch) {
   const create = (tag, properties) => Object.assign(document.createElement(tag), properties);
   const whole = create("button", { className: isMatch ? "known" : "", onclick: () => ($("name").value = name) });
   if (thumbnail) whole.append(create("img", { alt: "", src: `data:image/jpeg;base64,${thumbnail}` }));
   whole.append(`${name} · ${Math.min(99, Math.round(100 * probability))}%`);
-  return whole;
+  const why = create("a", { href: "#why", textContent: "Show why", ariaLabel: `Show why: ${name}` });
+  on(why, "click", () => explain(name, id));
+  const both = create("div", {});
+  both.append(whole, thumbnail ? why : "");
+  return both;
+}
+
+async function explain(name, id) {
+  const file = photo;
+  try {
+    const picture = await post(`why?id=${id}`);
+    if (file !== photo) return;
+    URL.revokeObjectURL($("why").src);
+    const alt = `Your photo and one of ${name}, with their matching points joined`;
+    Object.assign($("why"), { src: URL.createObjectURL(picture), alt, hidden: false });
+  } catch (error) {
+    $("detail").textContent = error.message;
+  }
 }
 
 async function search(file, first = async () => {}) {

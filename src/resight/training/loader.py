@@ -41,7 +41,9 @@ class TrainLoader:
         self._labels = codes[taught.searchsorted(self.rows)]
         self._cameras = self.cameras = samples[self.rows].cameras
         self._identities = int(codes.max()) + 1
-        self._turns = count_turns(*inputs.shape[1:3]) if settings.augmentation.turns else 1
+        self._turns = (
+            count_turns(*network.architecture.seen_shape) if settings.augmentation.turns else 1
+        )
         self.classes = self._identities * self._turns
         self.sampler = PKSampler(self._labels, batches.p, batches.k, seed, rank=0, world_size=1)
         self._inputs = _resident(inputs, network.device)

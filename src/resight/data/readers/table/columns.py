@@ -188,7 +188,7 @@ class Table:
         unused = [column.heading for column in self.free if column.heading]
         return Note(
             f"{self.path.name} gives {used}."
-            + (f" Ignored: {some_of(unused, 12)}." if unused else "")
+            + (f" Kept only for --where: {some_of(unused, 12)}." if unused else "")
         )
 
     @property

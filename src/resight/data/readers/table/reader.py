@@ -27,6 +27,8 @@ from resight.labels import LabelEncoder
 
 Value = TypeVar("Value")
 
+_LONGEST_DETAIL = 100
+
 
 def read_listed_images(path: Path, reading: Reading, emit: Listener, use: Use) -> Samples:
     """What is not needed for this `use` is read if it can be, and is no reason to stop."""
@@ -67,9 +69,30 @@ def read_listed_images(path: Path, reading: Reading, emit: Listener, use: Use) -
     splits = optional(lambda: read_splits(table, wanted), Use.SCORES)
     days = optional(lambda: _days(table), Use.SCORES) if reading.dates and reading.bursts else None
     emit(table.note())
+    samples = replace(samples, details=_details(table))
     return replace(
         samples, boxes=boxes, cameras=cameras, encounters=encounters, splits=splits, days=days
     )
+
+
+def _details(table: Table) -> np.ndarray | None:
+    """Each row's short cells, but for those that say which pixels it is and whose."""
+    left_out = [table.taken.get(role) for role in ("path", "folder", "label", *BOX_ROLES)]
+    if not (kept := [own for own in table.columns if own.heading and own not in left_out]):
+        return None
+    headings, rows = (
+        [own.heading for own in kept],
+        [*zip(*(own.cells for own in kept), strict=True)],
+    )
+    details = {
+        row: {
+            heading: cell
+            for heading, cell in zip(headings, row, strict=True)
+            if 0 < len(cell) <= _LONGEST_DETAIL
+        }
+        for row in set(rows)
+    }
+    return column(map(details.get, rows))
 
 
 def take_paths(table: Table) -> Column:
