@@ -5,6 +5,7 @@ python -m benchmarks.field nyala FOLDER       (with Nyala_Data_Zero/ and metadat
 python -m benchmarks.field products GROCERY_STORE/dataset
 python -m benchmarks.field omniglot OMNIGLOT
 python -m benchmarks.field market MARKET
+python -m benchmarks.field cows FOLDER nyala FOLDER products FOLDER --time 10m      (one table)
 
 Each draw leaves other individuals out of the training and the gallery, to be the strangers.
 """
@@ -14,6 +15,7 @@ import csv
 import re
 import tempfile
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +28,8 @@ from resight.catalogue.opening import open_gallery
 from resight.data.tables import write_table
 
 COLUMNS = [
-    *("Forecast", "Best answer right", "Forecast matched", "Matched rightly", "Matched wrongly"),
+    *("Forecast", "Best answer right", "Without keypoints"),
+    *("Forecast matched", "Matched rightly", "Matched wrongly"),
     *("Known called unknown", "Strangers matched", "Strangers called unknown", "Calibration error"),
 ]
 
@@ -141,18 +144,18 @@ def measured(task, share, draw, folder, flags):
     probes, in_use = task.probes + unused, run.metrics["in_use"]
     truth = [name for _, name in probes]
     model = resight.load(run)
-    vectors = model.embed(
-        path for path, _ in probes
-    )  # as `search` does, but once for all galleries
+    paths = [path for path, _ in probes]  # as `search` takes them, but once for all galleries
+    vectors, keypoints = model.embed(paths), model.keypoints(paths)
     for title, photos in task.galleries.items():
         gallery = photos and folder / f"{title} {draw}.db"
         if photos:
             resight.enroll(run, listed(title, photos), gallery=gallery)
         with open_gallery(run, gallery, model, writes=False) as store:
-            answers, size = store.identify(vectors), store.identities
-        top1, *rest = outcomes(answers, truth, np.isin(truth, list(strangers)))
+            answers = [store.identify(vectors, keypoints=own) for own in (keypoints, None)]
+            size, is_stranger = store.identities, np.isin(truth, list(strangers))
+        (top1, *rest), (alone, *_) = (outcomes(own, truth, is_stranger) for own in answers)
         said = [np.nan] * 2 if photos else [in_use["top1"], in_use["matched"]]
-        yield title, size, [said[0], top1, said[1], *rest]
+        yield title, size, [said[0], top1, alone, said[1], *rest]
 
 
 def cells(figures):
@@ -163,26 +166,27 @@ def cells(figures):
 def main():
     tasks = {task.__name__: task for task in (cows, nyala, products, omniglot, market)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=tasks)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("sets", nargs="+", metavar="NAME FOLDER", help=", ".join(tasks))
     parser.add_argument("--time", default="3m")
     parser.add_argument("--draws", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--strangers", type=float, help="their share: 0.15, or half of new ones")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     options, flags = parser.parse_known_args()  # the rest go to `resight train`
-    task, rows = tasks[options.name](options.data), defaultdict(list)
-    usual = 0.5 if isinstance(task.training, Path) else 0.15
-    share = usual if options.strangers is None else options.strangers
-    print_header("Gallery", "Draw", "Individuals", *COLUMNS)
+    names, folders, rows = options.sets[::2], map(Path, options.sets[1::2]), defaultdict(list)
+    if len(options.sets) % 2 or not tasks.keys() >= set(names):
+        parser.error(f"give one of {', '.join(tasks)} before each folder")
+    print_header("Data", "Gallery", "Draw", "Individuals", *COLUMNS)
     with tempfile.TemporaryDirectory() as temporary:
-        (folder := options.keep or Path(temporary)).mkdir(exist_ok=True)
-        for draw in options.draws:
-            settings = [*flags, "--time", options.time, "--seed", draw]
+        for (name, data), draw in product(zip(names, folders, strict=True), options.draws):
+            task, settings = tasks[name](data), [*flags, "--time", options.time, "--seed", draw]
+            usual = 0.5 if isinstance(task.training, Path) else 0.15
+            share = usual if options.strangers is None else options.strangers
+            (folder := Path(options.keep or temporary, name)).mkdir(parents=True, exist_ok=True)
             for title, size, figures in measured(task, share, draw, folder, settings):
-                rows[title].append(figures)
-                print_row(title, draw, size, *cells(figures))
-    for title, own in rows.items():
-        print_row(title, "Mean", "", *cells(np.mean(own, axis=0)))
+                rows[name, title].append(figures)
+                print_row(name, title, draw, size, *cells(figures))
+    for titles, own in rows.items() if len(options.draws) > 1 else ():
+        print_row(*titles, "Mean", "", *cells(np.mean(own, axis=0)))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 import resight
 from resight.cli import commands
 from resight.data.synthetic import write_beetles
+from tests.pictures import write_spotted
 
 pillow_heif.register_heif_opener()  # to write such files
 
@@ -112,4 +113,27 @@ def field(tmp_path_factory):
             (root / "data" / path.parent.name).mkdir(parents=True, exist_ok=True)
             path.rename(root / "data" / path.parent.name / path.name)
     run = resight.train(root / "data", root / "run", backbone="small", epochs=30, p=16)
+    return SimpleNamespace(run=run, data=root / "data", later=later, strangers=strangers)
+
+
+@pytest.fixture(scope="session")
+def spots(tmp_path_factory):
+    """A run whose embedding is next to useless, so that its right answers come from keypoints.
+
+    Its table gives each individual's first two photos the side "left", and the third "right".
+    """
+    root = tmp_path_factory.mktemp("spots")
+    paths = write_spotted(root / "data", range(20), range(3))
+    rows = (f"{p},{p.parent.name},{'right' if p.stem[-1] == '2' else 'left'}\n" for p in paths)
+    (root / "data.csv").write_text("path,label,Side\n" + "".join(rows))
+    run = resight.train(
+        root / "data.csv",
+        root / "run",
+        backbone="small",
+        epochs=4,
+        p=4,
+        shrinkage=0.5,
+        validation_share=0,
+    )
+    later, strangers = (write_spotted(root / "new", own, [9]) for own in (range(8), range(50, 56)))
     return SimpleNamespace(run=run, data=root / "data", later=later, strangers=strangers)

@@ -3,7 +3,7 @@
 import zlib
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageDraw, ImageFilter
 
 
 def noise(seed, side=16):
@@ -25,3 +25,24 @@ def write(root, *names, taken=None):
 
 def write_identities(root, identities=10, each=3):
     return write(root, *(f"id{i}/{n}.png" for i in range(identities) for n in range(each)))
+
+
+def spotted(identity, shot, side=128):
+    """Grey spots in a band that lies above the middle, among others that change with each shot."""
+    own, chance = np.random.default_rng(identity), np.random.default_rng([identity, shot, 1])
+    marks = own.uniform([10, 36, 1.5, 0], [118, 68, 4, 255], (70, 4))
+    marks[:, :2] = (marks[:, :2] - 64) * chance.uniform(0.9, 1.1) + 64 + chance.uniform(-6, 6, 2)
+    clutter = chance.uniform([0, 0, 1.5, 0], [128, 128, 4, 255], (200, 4))
+    image = Image.new("L", (256, 256), int(chance.integers(90, 160)))
+    for x, y, radius, grey in [*clutter[abs(clutter[:, 1] - 52) > 22], *marks]:
+        ImageDraw.Draw(image).circle((2 * x, 2 * y), 2 * radius, int(grey))
+    return image.filter(ImageFilter.GaussianBlur(1)).resize((side, side)).convert("RGB")
+
+
+def write_spotted(root, identities, shots, draw=spotted):
+    """Returns the paths."""
+    paths = {(i, n): root / f"id{i}" / f"{i}-{n}.png" for i in identities for n in shots}
+    for key, path in paths.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draw(*key).save(path)
+    return list(paths.values())

@@ -160,28 +160,34 @@ def test_no_test_identity_has_a_say_in_the_choice(stand_ins, beetles, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("planned", "dino", "are_few", "time", "expected"),
+    ("planned", "large", "are_few", "time", "expected"),
     [
-        ("poor", "good", True, "9h", ("whitening", None)),
-        ("poor", "good", False, "40s", ("whitening", None)),
-        ("poor", "good", False, "9h", ("descent", backbones.DINO)),
+        ("fair", "DINO", True, "9h", ("whitening", None)),
+        ("fair", "DINO", False, "40s", ("whitening", None)),
+        ("fair", "DINO", False, "9h", ("descent", backbones.DINO)),
+        ("fair", "CONVNEXT", True, "9h", ("whitening", backbones.CONVNEXT)),
+        ("fair", "CONVNEXT", False, "9h", ("descent", backbones.CONVNEXT)),
+        ("poor", "never tried", True, "9h", ("descent", "lean")),
         ("good", "poor", True, "9h", ("whitening", None)),
         ("good", "poor", False, "9h", ("descent", "lean")),
-        ("poor", "poor", True, "9h", ("descent", "lean")),
+        ("fair", "poor", True, "9h", ("descent", "lean")),
         ("good", "offline", True, "9h", ("whitening", backbones.MOBILENET)),
     ],
 )
 def test_untrained_backbones_decide_the_fit(
-    stand_ins, beetles, tmp_path, monkeypatch, planned, dino, are_few, time, expected
+    stand_ins, beetles, tmp_path, monkeypatch, planned, large, are_few, time, expected
 ):
     candidates = probe.candidates
 
     def of_known_quality(config, poolings, inputs, rows, *rest):
-        quality = dino if config.backbone == backbones.DINO else planned
+        quality = planned if config.backbone == "lean" else large
+        assert quality != "never tried"
         if quality == "offline":
             raise InputError("no route")
         (option,) = candidates(config, poolings, inputs, rows, *rest)
-        features = torch.eye(96)[rows // 4 if quality == "good" else rows]
+        is_good = quality == "good" or getattr(backbones, quality, None) == config.backbone
+        is_alike = is_good | (quality == "fair") & (rows % 12 < 4)  # for a third of the beetles
+        features = torch.eye(96)[np.where(is_alike, rows // 4 * 4, rows)]
         return [probe.Candidate(option.network, option.pooling, features)]
 
     monkeypatch.setattr(probe, "candidates", of_known_quality)

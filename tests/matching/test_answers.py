@@ -249,6 +249,7 @@ def test_by_default_a_pair_is_the_same_only_if_that_is_the_likelier(model):
         stranger_distance=model.calibration.stranger_distance,
         threshold=lambda _: SimpleNamespace(score=-1),
     )
+    lenient.for_scores = lambda _: lenient
     first, second = photos(centres(2, seed=10), 1, seed=11, noise=0.7)[0]
     usual, by_rate = (Verified.of(first, second, lenient, Strictness(far)) for far in (None, 0.01))
     assert usual.probability < 0.5

@@ -37,7 +37,9 @@ def test_a_finished_run_embeds_scores_and_reports_as_it_did(stored):
     np.testing.assert_allclose(
         run.model().embed(stored / "first.jpg")[0], run.embeddings[0], atol=0.01
     )
-    assert resight.evaluate_run(run).scores.map == pytest.approx(run.metrics["test"]["map"])
+    assert resight.evaluate_run(run, keypoints=False).scores.map == pytest.approx(
+        run.metrics["test"]["map"]
+    )
     write_report(run)
     assert "data:image/jpeg" in run.report.read_text(encoding="utf-8")
 
@@ -50,7 +52,7 @@ def test_every_format_can_be_searched(stored):
     assert answer.candidates[0].probability > 0.9
 
 
-@pytest.mark.parametrize("number", [3, 4])
+@pytest.mark.parametrize("number", [3, 4, 5])
 def test_a_stored_gallery_opens_whole_with_its_run_and_its_export(tmp_path, number):
     stored = shutil.copytree(
         Path(__file__).parents[1] / f"stored/format-{number}", tmp_path / "stored"
@@ -101,6 +103,16 @@ def test_a_stored_gallery_keeps_its_digests_and_its_history(tmp_path):
         ]
 
 
+def test_stored_keypoints_and_details_still_find_their_individual(tmp_path):
+    stored = shutil.copytree(Path(__file__).parents[1] / "stored/format-5", tmp_path / "stored")
+    for model in (stored / "images", stored / "model.onnx"):
+        how = {"gallery": stored / "gallery.db", "where": "side=left", "far": 0.1}
+        (answer,) = resight.search(model, stored / "later.jpg", **how).answers
+        assert (answer.name, len(answer.candidates)) == ("0001", 2)
+    (answer,) = resight.search(stored / "images", stored / "later.jpg").answers
+    assert answer.candidates[0].name == "id0"
+
+
 def test_the_fingerprint_is_the_one_that_galleries_hold():
     stored = Path(__file__).parents[1] / "stored/format-3"
     assert resight.load(stored / "images").fingerprint == "c47d3d1086bb72b6f1a1ddb51c4387ab"
@@ -127,9 +139,9 @@ def flattened(keys, prefix=""):
         yield from flattened(inner or {}, f"{prefix}{key}.")
 
 
-def test_a_new_run_has_every_key_of_the_latest_format(run):
+def test_a_new_run_has_every_key_of_the_latest_format(spots):
     """So renaming a class or a field cannot change what is stored."""
-    stored = Path(__file__).parents[1] / "stored/format-4"
+    stored, run = Path(__file__).parents[1] / "stored/format-5", spots.run
     before, now = (set(flattened(stored_keys(r))) for r in (resight.Run(stored / "images"), run))
     assert before <= now
     before, now = (

@@ -21,7 +21,7 @@ from playwright.sync_api import expect
 from resight.serving import intake
 from resight.serving.batcher import Batcher
 from resight.serving.intake import MOST_BYTES
-from tests.pictures import noise
+from tests.pictures import noise, spotted
 
 TOKEN = "a-long-enough-secret"
 
@@ -292,3 +292,26 @@ def test_another_page_in_the_browser_cannot_enrol(browser, client, locked, photo
     with page.expect_request("**/enroll"):
         page.evaluate(send, [f"{client.base_url}enroll", list(photo.read_bytes())])
     assert "planted" not in client.get("identities").text
+
+
+def test_the_server_and_its_page_match_keypoints_and_show_why(browser, spots, tmp_path):
+    first, second, other = (
+        files(saved(spotted(*each), "JPEG")) for each in [(80, 0), (80, 1), (81, 0)]
+    )
+    with serving(spots.run, tmp_path) as client:
+        (id,) = client.post(
+            "enroll", files=first, data={"name": "Ann", "detail": "side=top"}
+        ).json()["ids"]
+        assert client.post("search", files=second).json()["answers"][0]["name"] == "Ann"
+        (answer,) = client.post("search?where=side=top", files=other).json()["answers"]
+        assert (answer["known"], [each["id"] for each in answer["candidates"]]) == (False, [id])
+        assert client.post("search?where=side", files=other).status_code == 400
+        assert [
+            client.post("verify", files=first + own).json()["same"] for own in (second, other)
+        ] == [True, False]
+        assert client.post(f"why?id={id + 1}", files=second).status_code == 404
+        page = browser.new_page()
+        page.goto(client.link)
+        page.set_input_files("#photo", spots.later[0])
+        page.click("text=Show why >> nth=0")
+        expect(page.locator("#why")).to_have_js_property("naturalHeight", 480)

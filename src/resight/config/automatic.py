@@ -131,10 +131,10 @@ def _choose_keypoints(plan: Plan) -> None:
 
 
 def _stripes(plan: Plan) -> int:
-    """Bands suit a subject that stands upright, or photos enough to learn each band from."""
+    """Bands suit a tall subject such as a person, or photos enough to learn each band from."""
     height, width = plan.seen_size
     is_few = plan.training_samples < _MANY_PHOTOS
-    return 1 if plan.asked.pool == "own" or (is_few and height <= width) else 2
+    return 1 if plan.asked.pool == "own" or (is_few and height < 2 * width) else 2
 
 
 def _plan_whitening(plan: Plan) -> None:
@@ -213,7 +213,8 @@ def _choose_folds(plan: Plan, backbone: str) -> None:
 
 def _plan_small_images(plan: Plan) -> None:
     strokes = plan.profile.strokes
-    plan.choose("the data's shape, small enough for many epochs", size=plan.shaped(32**2, 8))
+    size = plan.shaped(32**2, size_multiple(SMALL))
+    plan.choose("the data's shape, small enough for many epochs", size=size)
     _choose_folds(plan, plan.chosen.backbone or SMALL)
     epochs = plan.epochs(SMALL, plan.area)
     backbone = MEDIUM if epochs * plan.training_samples >= 8e5 else SMALL

@@ -38,6 +38,8 @@ def is_own(name: str | None) -> bool:
 
 
 def size_multiple(backbone: str) -> int:
+    if backbone in FROM_SCRATCH:
+        return 8
     return 14 if "patch14" in backbone else 16 if backbone == LEAN else 32
 
 

@@ -83,6 +83,17 @@ def _k_means(rows: np.ndarray) -> np.ndarray:
 
 
 @compiled()
+def _measure(point: np.ndarray, codes: np.ndarray, squares: np.ndarray) -> None:
+    """Squared distances. The narrow types let the compiler take many values at a time."""
+    for row in range(len(codes)):
+        total = np.int32(0)
+        for value in range(len(point)):
+            gap = np.int16(point[value] - codes[row, value])
+            total = np.int32(total + np.int32(gap) * np.int32(gap))
+        squares[row] = total
+
+
+@compiled()
 def _vote(
     points: np.ndarray,
     cells: np.ndarray,
@@ -93,22 +104,21 @@ def _vote(
     votes: np.ndarray,
 ) -> None:
     rising, photos = np.empty(_NEIGHBOURS + 1, np.int32), np.zeros(_NEIGHBOURS + 1, np.int32)
+    squares = np.empty(most, np.int32)
     for n in range(len(points)):
-        rising[:], left, point = 2 * _SCALE**2, most, points[n]
+        rising[:], left = 2 * _SCALE**2, most
         for cell in cells[n]:
-            for row in range(bounds[cell], min(bounds[cell + 1], bounds[cell] + left)):
-                squared, code = np.int32(0), codes[row]
-                for value in range(len(point)):
-                    gap = np.int16(point[value] - code[value])
-                    squared = np.int32(squared + np.int32(gap) * np.int32(gap))
-                if squared < rising[-1]:
-                    place = _NEIGHBOURS
-                    while place and rising[place - 1] > squared:
+            start, end = bounds[cell], min(bounds[cell + 1], bounds[cell] + left)
+            _measure(points[n], codes[start:end], squares)
+            for row in range(end - start):
+                place = _NEIGHBOURS
+                if squares[row] < rising[place]:
+                    while place and rising[place - 1] > squares[row]:
                         rising[place], photos[place] = rising[place - 1], photos[place - 1]
                         place -= 1
-                    rising[place], photos[place] = squared, owners[row]
-            left -= bounds[cell + 1] - bounds[cell]
-            if left <= 0:
+                    rising[place], photos[place] = squares[row], owners[start + row]
+            left -= end - start
+            if not left:
                 break
         for place in range(_NEIGHBOURS):
             if (photos[:place] != photos[place]).all():  # a repeated pattern counts once
