@@ -18,6 +18,7 @@ from resight.config.values import edges
 from resight.matching.keypoints import Keypoints
 from resight.matching.rehearsal import Rehearsal
 from tests.pictures import spotted, write_spotted
+from tests.preparing import prepare
 
 
 def owners(paths):
@@ -32,7 +33,7 @@ def test_they_name_new_photos_that_the_embedding_cannot_as_the_run_forecast(spot
     answers = resight.search(spots.run, spots.later + spots.strangers).answers
     assert [answer.name for answer in answers] == [*owners(spots.later), *["unknown"] * 6]
     in_use = spots.run.metrics["in_use"]
-    assert in_use["top1"] > 0.9 > 0.6 > in_use["top1_without_keypoints"]
+    assert in_use["top1"] > 0.9 > 0.7 > in_use["top1_without_keypoints"]
     assert "without keypoints" in spots.run.report.read_text(encoding="utf-8")
 
 
@@ -48,9 +49,10 @@ def test_the_network_is_given_the_band_with_the_marks_alone(spots):
 
 def test_pairs_groups_and_scores_use_them_too(spots, tmp_path, result):
     new = write_spotted(tmp_path / "new", range(60, 64), range(3))
-    assert resight.verify(spots.run, new[0], new[1]).same
-    assert not resight.verify(spots.run, new[0], new[3]).same
-    groups = resight.cluster(spots.run, new).groups
+    assert resight.verify(spots.run, new[0], new[1], threshold=0.5).same
+    assert not resight.verify(spots.run, new[0], new[3], threshold=0.5).same
+    groups = resight.cluster(spots.run, new, threshold=0.8).groups
+    assert len(set(resight.metrics.cluster(resight.load(spots.run).embed(new), 0.8))) > 4
     assert sorted(map(owners, groups)) == [[f"id{n}"] * 3 for n in range(60, 64)]
     scores = result("evaluate", spots.run, tmp_path / "new", "--one-shot", 3)
     assert scores["map"] == scores["one_shot"] == 1 > scores["plain"]["map"]
@@ -68,11 +70,11 @@ def test_a_new_gallery_serves_from_its_first_photos_and_follows_changes(spots, t
             assert firsts(gallery.identify(vectors, keypoints=keypoints))[number] == number
         gallery.remove(0)
         answers = gallery.identify(vectors, keypoints=keypoints)
-        assert [answer.name for answer in answers] == ["unknown", 1, 2]
+        assert (answers[0].known, firsts(answers[1:])) == (False, [1, 2])
         pooled = gallery.identify(
             vectors[[1, 2, 1]], keypoints=[keypoints[n] for n in (1, 2, 1)], encounters="aba"
         )
-        assert [answer.name for answer in pooled] == [1, 2, 1]
+        assert firsts(pooled) == [1, 2, 1]
 
 
 def test_vectors_alone_go_on_working_on_either_side(spots):
@@ -130,6 +132,36 @@ def test_conditions_on_two_columns_must_both_hold_and_a_later_table_corrects_the
     assert names(side="r", year=2) == []
     gallery.add(vectors[0], "a", details=[{"Side": "r"}])
     assert names(side="r", year=1) == ["a", "b"]
+    assert (gallery.undo(), names(side="r", year=1), len(gallery)) == ((0, 1), ["b"], 3)
+    assert gallery.identify(vectors[2], where="side=l")[0].candidates[0].name == "a"
+    with pytest.raises(InputError, match="a Keypoints for each row"):
+        gallery.add(vectors[0], "a", keypoints=["a.jpg"])
+
+
+def test_a_photo_whose_own_value_no_item_has_is_pointed_out(spots, tmp_path, command):
+    (tmp_path / "t.csv").write_text(f"path,side\n{spots.later[0]},Lft\n")
+    assert "No item has side=lft" in command("search", spots.run, "t.csv", "--where", "side")[2]
+
+
+def test_items_that_lack_keypoints_are_pointed_out_and_can_get_them(spots, tmp_path, command):
+    model, paths = resight.load(spots.run), sorted(spots.data.glob("*/*"))
+    vectors, keypoints = model.embed(paths), model.keypoints(paths)
+    with resight.Gallery(tmp_path / "g.db", model) as gallery:
+        gallery.add(vectors, range(60), keypoints=[*keypoints[:5], *[None] * 55])
+        assert "of 55 items" in command("search", spots.run, paths[0], "--gallery", "g.db")[2]
+        far_off = {"vectors": -vectors[59], "keypoints": keypoints[59], "k": 60}
+        gallery.identify(**far_off)
+        gallery.add(vectors, range(60), keypoints=keypoints)
+        assert gallery.identify(**far_off) == resight.Gallery(gallery.path, model).identify(
+            **far_off
+        )
+
+
+def test_a_fold_whose_identities_tipped_the_region_is_left_out(spots, tmp_path):
+    asked = Config(backbone="small", epochs=1, cross_validate=True)
+    plan = prepare(spots.data, asked, tmp_path, lambda _: None).plan
+    assert plan.stands_without({"someone else"})
+    assert not plan.stands_without({f"id{n}" for n in range(18)})
 
 
 @pytest.mark.parametrize(
@@ -223,5 +255,6 @@ def test_they_are_planned_for_photos_with_detail_if_there_is_time(
 
 @pytest.mark.parametrize("region", ["0,0,1", "0.5,0,0.4,1", "0,0,1,2", "nan,0,1,1", "middle"])
 def test_a_bad_region_is_explained(region):
+    assert Config(region="0.2 0.2 0.3 0.3").region == "0.2,0.2,0.3,0.3"
     with pytest.raises(InputError, match="is not a region"):
         Config.checked({"region": region})

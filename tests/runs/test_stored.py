@@ -139,11 +139,12 @@ def flattened(keys, prefix=""):
         yield from flattened(inner or {}, f"{prefix}{key}.")
 
 
-def test_a_new_run_has_every_key_of_the_latest_format(spots):
+def test_a_new_run_has_every_key_of_the_latest_format(run, spots):
     """So renaming a class or a field cannot change what is stored."""
-    stored, run = Path(__file__).parents[1] / "stored/format-5", spots.run
-    before, now = (set(flattened(stored_keys(r))) for r in (resight.Run(stored / "images"), run))
-    assert before <= now
+    stored = Path(__file__).parents[1] / "stored/format-5"
+    runs = resight.Run(stored / "images"), run, spots.run
+    before, plain, with_keypoints = (set(flattened(stored_keys(each))) for each in runs)
+    assert before <= plain | with_keypoints
     before, now = (
         torch.load(path / "checkpoint.pt", weights_only=True)
         for path in (stored / "vectors-cut-short", run.path)

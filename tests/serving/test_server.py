@@ -307,7 +307,8 @@ def test_the_server_and_its_page_match_keypoints_and_show_why(browser, spots, tm
         assert (answer["known"], [each["id"] for each in answer["candidates"]]) == (False, [id])
         assert client.post("search?where=side", files=other).status_code == 400
         assert [
-            client.post("verify", files=first + own).json()["same"] for own in (second, other)
+            client.post("verify?threshold=0.5", files=first + own).json()["same"]
+            for own in (second, other)
         ] == [True, False]
         assert client.post(f"why?id={id + 1}", files=second).status_code == 404
         page = browser.new_page()

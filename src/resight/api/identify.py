@@ -7,7 +7,13 @@ from typing import Any
 
 from resight.catalogue.explaining import checked_target, write_pictures
 from resight.catalogue.opening import gallery_as_it_is, names_of, open_gallery
-from resight.catalogue.photos import embed_probes, photos_to_enrol, read_photos, warn_of_doubts
+from resight.catalogue.photos import (
+    embed_probes,
+    photos_to_enrol,
+    read_photos,
+    warn_of_bare_items,
+    warn_of_doubts,
+)
 from resight.catalogue.restricting import identify_each
 from resight.config.backbones import OwnBackbone
 from resight.config.options import Enrolling, Searching, Verifying
@@ -19,7 +25,7 @@ from resight.errors import InputError, require_count
 from resight.events import Listener, Working, log_notes
 from resight.files import Place
 from resight.gallery import Answer
-from resight.gallery.details import Typed, parsed
+from resight.gallery.details import Where, checked_where
 from resight.gallery.entries import Name
 from resight.matching.decision import Strictness, Verified
 from resight.matching.drawing import side_by_side
@@ -102,7 +108,7 @@ def search(
     k: int = 5,
     far: float | None = None,
     threshold: float | None = None,
-    where: Typed = None,
+    where: Where = None,
     why: Place | None = None,
     exact: bool = False,
     backbone: OwnBackbone | None = None,
@@ -124,11 +130,12 @@ def search(
     warn_of_doubts(model, rate, on_event)
     folder = checked_target(why, model)
     with open_gallery(run, gallery, model, writes=False, shows=bool(folder)) as store:
-        wanted = parsed(where, store.values)
+        warn_of_bare_items(store, on_event)
+        wanted = checked_where(where, store.values)
         vectors, samples = embed_probes(model, photos, how, on_event)
         on_event(Working("Searching"))
         asked: dict[str, Any] = {"k": k, "far": far, "threshold": threshold, "exact": exact}
-        answers = identify_each(store, vectors, samples, wanted, **asked)
+        answers = identify_each(store, vectors, samples, wanted, on_event, **asked)
         if folder:
             write_pictures(folder, store, samples, answers, on_event)
         return Searched(answers, store.threshold(rate), len(store), store.identities)
@@ -153,8 +160,10 @@ def verify(
     how, asked = Verifying.checked(options), Strictness(far, threshold)
     model, sides = load(run, how.device, backbone), []
     warn_of_doubts(model, asked.rate, on_event)
-    if (file := checked_target(why, model)) and file.suffix.lower() not in (".jpg", ".jpeg"):
-        raise InputError(f"--why must end in .jpg, which {file} does not.")
+    if (file := checked_target(why, model)) and (
+        file.is_dir() or file.suffix.lower() not in (".jpg", ".jpeg")
+    ):
+        raise InputError(f"--why must be a file that ends in .jpg, which {file} is not.")
     for place in (first, second):
         if len(found := read_photos(place, how, on_event)) > 1:
             raise InputError(f"verify takes single photos, but {place} holds {len(found):,}.")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from resight.catalogue.opening import open_gallery
-from resight.catalogue.photos import warn_of_doubts
+from resight.catalogue.photos import warn_of_bare_items, warn_of_doubts
 from resight.catalogue.removal import remove
 from resight.config.backbones import OwnBackbone
 from resight.errors import InputError, require_extra
@@ -59,6 +59,7 @@ def serve(
             open_gallery(run, gallery, model, True) as writer,
             Gallery(writer.path, model) as reader,
         ):
+            warn_of_bare_items(reader, on_event)
             app = create_app(model, reader, writer, usual, partial(_remove, writer))
             secret = token or secrets.token_urlsafe(24)
             address, port = listener.getsockname()[:2]

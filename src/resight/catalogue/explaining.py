@@ -20,6 +20,8 @@ def checked_target(place: Place | None, model: Embedder) -> Path | None:
         raise InputError("--why shows photos, and this model takes vectors.")
     if (path := Path(place).expanduser()).is_file() or any(path.glob("*")):
         raise InputError(f"{path} is in use. Give --why a new place, so that nothing is replaced.")
+    if file := next(filter(Path.is_file, path.parents), None):
+        raise InputError(f"--why cannot lie in {file}, which is a file.")
     return path
 
 

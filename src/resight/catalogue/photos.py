@@ -14,6 +14,7 @@ from resight.data.samples import Samples, Use
 from resight.errors import InputError, counted, some_of
 from resight.events import Listener, Note, warn
 from resight.files import Place
+from resight.gallery import Gallery
 from resight.gallery.entries import Name
 from resight.labels import LabelEncoder
 from resight.models.embedder import Embedder
@@ -64,6 +65,15 @@ def warn_of_doubts(model: Embedder, far: float, emit: Listener) -> None:
             emit,
             f"This model was calibrated on {tried}, which cannot support a false-accept rate "
             f'of {far:g}. So more answers are "unsure", until it is trained on more.',
+        )
+
+
+def warn_of_bare_items(gallery: Gallery, emit: Listener) -> None:
+    if gallery.model and gallery.model.uses_keypoints and (count := gallery.without_keypoints):
+        warn(
+            emit,
+            f"The gallery lacks the keypoints of {counted(count, 'item')}, and finds those less "
+            "often. Enrol their photos again to add them.",
         )
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from resight.data.samples import Samples
-from resight.errors import InputError
+from resight.errors import InputError, some_of
+from resight.events import Listener, warn
 from resight.gallery import Answer, Gallery
 from resight.gallery.details import Condition, as_cells, as_condition
 
@@ -17,10 +18,11 @@ def identify_each(
     vectors: np.ndarray,
     samples: Samples,
     where: Mapping[str, frozenset[str]],
+    emit: Listener,
     **how: Any,
 ) -> list[Answer]:
     """An answer for each sample, among the items that meet its own condition."""
-    answers: dict[int, Answer] = {}
+    answers, unmet = dict[int, Answer](), []
     for condition, rows in _by_condition(samples, where).items():
         own = samples[np.array(rows)]
         about: dict[str, Any] = {
@@ -33,6 +35,12 @@ def identify_each(
             gallery.identify(vectors[rows], where=dict(condition), **about, **how),
             strict=True,
         )
+        if condition and not answers[rows[0]].matches:
+            unmet.append(
+                " and ".join(f"{h}={'/'.join(sorted(v))}" for h, v in sorted(condition, key=str))
+            )
+    if unmet:
+        warn(emit, f'No item has {some_of(unmet)}, so those photos are "unknown" unsearched.')
     return [answers[row] for row in range(len(samples))]
 
 

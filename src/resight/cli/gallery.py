@@ -95,7 +95,7 @@ def undo(place: Place, /, *, backbone: OwnBackbone = None, json: Json = False) -
     if json:
         return show_json(undone._asdict())
     removed, renamed = (counted(count, "item") for count in undone)
-    return say(f"Took out {removed} again, and gave {renamed} the earlier name back.")
+    return say(f"Took out {removed} again, and gave {renamed} the earlier name or cells back.")
 
 
 @gallery.command

@@ -51,7 +51,8 @@ def edges(region: str) -> tuple[float, float, float, float]:
     """
     with suppress(ValueError):
         left, top, right, bottom = map(float, re.split(r"\s*,\s*|\s+", region.strip()))
-        if min(left, top) >= 0 and max(right, bottom) <= 1 and right - left >= 0.1 <= bottom - top:
+        spans = (left, right), (top, bottom)
+        if all(low >= 0 and high <= 1 and round(high - low, 6) >= 0.1 for low, high in spans):
             return left, top, right, bottom
     raise ValueError(
         f"{region!r} is not a region; give left, top, right and bottom from 0 to 1, at least 0.1 "

@@ -1,5 +1,7 @@
 """Before training: do these photos' keypoints tell individuals apart, and where do those lie?"""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from resight.config.automatic import narrow
@@ -19,7 +21,11 @@ _BY_CHANCE, _FEWEST_TELLING = 0.03, 30
 _BINS, _LEAST_YIELD, _MARGIN = 20, 0.7, 0.1
 _LEAST_SIDE, _MOST_AREA = 0.33, 0.7
 
-Pair = tuple[Keypoints, Correspondence]
+
+class _Pair(NamedTuple):
+    name: Any
+    first: Keypoints
+    points: Correspondence
 
 
 def try_keypoints(plan: Plan, samples: Samples, dist: DistContext, emit: Listener) -> np.ndarray:
@@ -33,38 +39,50 @@ def try_keypoints(plan: Plan, samples: Samples, dist: DistContext, emit: Listene
         return found
     tried = with_keypoints(some.samples, emit, dist)
     found[some.rows] = tried.keypoints
-    share, region = dist.from_main(lambda: _survey(tried))
-    asked, is_tuned = plan.asked, plan.chosen.fit == "descent"
-    if share < 2 * _BY_CHANCE and not asked.keypoints:
+    share, telling = _survey(tried)
+    asked = plan.asked
+    if not asked.keypoints and dist.from_main(lambda: share < 2 * _BY_CHANCE):
         plan.overrule("they agree no better for one individual than for two", keypoints=False)
-    elif region and is_tuned and not (asked.region or asked.size):
-        narrow(plan, region, "the marks that tell individuals apart lie there")
+    elif plan.chosen.fit == "descent" and not (asked.region or asked.size):
+
+        def region_without(names: set[Any]) -> str | None:
+            return dist.from_main(lambda: _region([p for p in telling if p.name not in names]))
+
+        if region := region_without(set()):
+            narrow(plan, region, "the marks that tell individuals apart lie there")
+        stands = plan.stands_without
+        plan.stands_without = lambda names: stands(names) and region_without(names) == region
     return found
 
 
-def _survey(samples: Samples) -> tuple[float, str | None]:
-    """The share of pairs of one individual that are telling, and the region that those point to."""
+def _survey(samples: Samples) -> tuple[float, list[_Pair]]:
+    """The pairs of one individual that are telling, and first their share of all such pairs."""
     protocol, rng = (
         Protocol.of(samples.labels, query_cameras=samples.views),
         np.random.default_rng(0),
     )
     keypoints, codes = samples.columns()["keypoints"], samples.codes
-    same, different = list[Pair](), []
+    same, different = list[_Pair](), []
     for row, own in enumerate(keypoints):
         match, rivals = PairMatcher(own), np.flatnonzero(codes != codes[row])
-        same += [(own, match(other)) for other in keypoints[protocol.relatives(row)[1]]]
+        same += [
+            _Pair(samples.labels[row], own, match(other))
+            for other in keypoints[protocol.relatives(row)[1]]
+        ]
         different += [
             match(keypoints[other]).scores[0] for other in rng.choice(rivals, _RIVALS_EACH)
         ]
     chance = np.quantile(different, 1 - _BY_CHANCE)
-    telling = [pair for pair in same if pair[1].scores[0] > chance]
-    return len(telling) / len(same), _region(telling) if len(telling) >= _FEWEST_TELLING else None
+    telling = [pair for pair in same if pair.points.scores[0] > chance]
+    return len(telling) / len(same), telling
 
 
-def _region(pairs: list[Pair]) -> str | None:
+def _region(pairs: list[_Pair]) -> str | None:
     """None unless it saves many pixels. It must hold the middle, where a cropped subject is, since
     matches round the edge come from a shared background.
     """
+    if len(pairs) < _FEWEST_TELLING:
+        return None
     (left, right), (top, bottom) = (_span(pairs, axis) for axis in (0, 1))
     width, height = right - left, bottom - top
     is_central = max(left, top) < 0.5 < min(right, bottom)
@@ -73,10 +91,10 @@ def _region(pairs: list[Pair]) -> str | None:
     return None
 
 
-def _span(pairs: list[Pair], axis: int) -> tuple[float, float]:
+def _span(pairs: list[_Pair], axis: int) -> tuple[float, float]:
     """The stretch whose keypoints match most beyond a fair share. Each pair counts alike."""
     gains = np.zeros(_BINS)
-    for photo, pair in pairs:
+    for _, photo, pair in pairs:
         size = photo.image.size
         limits = 0, size[axis] / np.prod(size) ** 0.5
         weights = pair.weights * pair.is_inlier / pair.scores[0]

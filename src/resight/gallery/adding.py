@@ -47,8 +47,8 @@ def add_vectors(database: Database, entries: Entries, change: int) -> Added:
     firsts = _originals(everything, LabelEncoder().encode(old_names + names))[known:]
     new = np.flatnonzero(firsts == known + np.arange(len(rows)))
     ids = np.append(old_ids, np.zeros(len(rows), int))
-    ids[known + new] = _insert(database, entries, new.tolist(), change)
-    _describe(database.sql, entries, own := ids[firsts].tolist())
+    ids[known + new] = inserted = _insert(database, entries, new.tolist(), change)
+    _describe(database.sql, entries, own := ids[firsts].tolist(), inserted.start, change)
     return Added(own, len(new), 0)
 
 
@@ -69,10 +69,11 @@ def add_photos(
     if moved := sum(changes.rename(database, own, name, change) for name, own in by_name.items()):
         changes.recount(database)
     new = {digest: row for digest, row in unknown.items() if digest not in ids}
-    added = list(zip(new, _insert(database, entries, list(new.values()), change), strict=True))
+    inserted = _insert(database, entries, list(new.values()), change)
+    added = list(zip(new, inserted, strict=True))
     sql.executemany("INSERT OR REPLACE INTO digests (digest, id) VALUES (?, ?)", found + added)
     ids |= added
-    _describe(sql, entries, own := [ids[digest] for digest in digests])
+    _describe(sql, entries, own := [ids[digest] for digest in digests], inserted.start, change)
     return Added(own, len(new), moved)
 
 
@@ -96,22 +97,21 @@ def _insert(database: Database, entries: Entries, rows: list[int], change: int) 
     sql.executemany("INSERT INTO items VALUES (?, ?, ?, ?)", items)
     sql.executemany("INSERT INTO vectors VALUES (?, ?)", ((i, stored[r].data) for i, r in pairs))
     if rows:
-        sql.execute("INSERT INTO history VALUES (?, ?, ?, NULL)", [change, ids[0], ids[-1]])
+        sql.execute("INSERT INTO history VALUES (?, ?, ?, NULL, NULL)", [change, ids[0], ids[-1]])
     database.update(items=state.items + len(rows), identities=state.identities + len(named) - known)
     return ids
 
 
-def _describe(sql: sqlite3.Connection, entries: Entries, ids: list[int]) -> None:
+def _describe(
+    sql: sqlite3.Connection, entries: Entries, ids: list[int], first_new: int, change: int
+) -> None:
     """Also of the items that were there already, whose details a later table may correct."""
     found = zip(ids, entries.keypoints, strict=True)
     points = ((id, own.points, own.picture) for id, own in found if own is not None)
     sql.executemany("INSERT OR IGNORE INTO keypoints VALUES (?, ?, ?)", points)
-    given = zip(ids, entries.details, strict=True)
-    sql.executemany(
-        "INSERT INTO details VALUES (?, ?) ON CONFLICT (id) "
-        "DO UPDATE SET cells = json_patch(cells, excluded.cells)",
-        ((id, json.dumps(as_cells(own))) for id, own in given if own),
-    )
+    for id, given in zip(ids, entries.details, strict=True):
+        if given:
+            changes.set_cells(sql, id, as_cells(given), None if id >= first_new else change)
 
 
 def _without_digests(

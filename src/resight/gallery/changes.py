@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from sqlite3 import Connection
 from typing import NamedTuple
 
 from resight.errors import InputError
@@ -13,7 +14,7 @@ _OF_ITEMS = ("vectors", "digests", "keypoints", "details", "items")
 
 
 class Undone(NamedTuple):
-    """How many items were taken out again, and how many got their earlier name back."""
+    """How many items were taken out again, and how many got their earlier name or details back."""
 
     removed: int
     renamed: int
@@ -22,9 +23,19 @@ class Undone(NamedTuple):
 def rename(database: Database, ids: Iterable[int], name: Name, change: int) -> int:
     """Returns how many had another name. `recount` must follow."""
     values, where = [json.dumps(list(ids)), name], f"WHERE {_AMONG_IDS} AND name != ?"
-    record = f"INSERT INTO history SELECT ?, id, id, name FROM items {where}"
+    record = f"INSERT INTO history SELECT ?, id, id, name, NULL FROM items {where}"
     database.sql.execute(record, [change, *values])
     return database.sql.execute(f"UPDATE items SET name = ? {where}", [name, *values]).rowcount
+
+
+def set_cells(sql: Connection, id: int, cells: dict[str, str], change: int | None) -> None:
+    """Over those that it has. An item that is new needs no record, and so no `change`."""
+    (stored,) = sql.execute("SELECT cells FROM details WHERE id = ?", [id]).fetchone() or ["{}"]
+    if (merged := json.dumps(json.loads(stored) | cells)) != stored:
+        sql.execute("INSERT OR REPLACE INTO details VALUES (?, ?)", [id, merged])
+        if change:
+            record = "INSERT INTO history SELECT ?, id, id, name, ? FROM items WHERE id = ?"
+            sql.execute(record, [change, stored, id])
 
 
 def remove(database: Database, ids: Iterable[int]) -> int:
@@ -44,9 +55,11 @@ def undo(database: Database) -> Undone:
     if not steps:
         raise InputError("There is nothing to undo. A removal cannot be, nor what came before it.")
     sql.execute(f"DELETE FROM history WHERE {last}")
-    names = [(name, id) for _, id, _, name in steps if name is not None]
+    names = [(name, id) for _, id, _, name, _ in steps if name is not None]
     sql.executemany("UPDATE items SET name = ? WHERE id = ?", names)
-    added = (range(first, last + 1) for _, first, last, name in steps if name is None)
+    details = [(cells, id) for _, id, _, _, cells in steps if cells]
+    sql.executemany("UPDATE details SET cells = ? WHERE id = ?", details)
+    added = (range(first, last + 1) for _, first, last, name, _ in steps if name is None)
     removed = remove(database, (id for ids in added for id in ids))
     recount(database)
     return Undone(removed, len({id for _, id in names}))

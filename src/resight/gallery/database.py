@@ -52,6 +52,7 @@ _SCHEMA = [
         "CREATE TABLE keypoints (id INTEGER PRIMARY KEY, points BLOB NOT NULL, picture BLOB)",
         # A JSON object: the other cells of the item's row in a table.
         "CREATE TABLE details (id INTEGER PRIMARY KEY, cells TEXT NOT NULL)",
+        "ALTER TABLE history ADD COLUMN cells TEXT",  # as they were, if the change was to them
     ],
 ]
 
@@ -99,12 +100,14 @@ class Database:
     def update(self, **values: object) -> None:
         self.sql.execute(f"UPDATE state SET {', '.join(f'{k} = :{k}' for k in values)}", values)
 
-    def has_rows(self, table: str) -> bool:
+    def has(self, table: str) -> bool:
         """A gallery of an earlier format lacks the later tables until it is written to."""
-        is_there = self.sql.execute(
-            "SELECT 1 FROM sqlite_schema WHERE name = ?", [table]
-        ).fetchone()
-        return bool(is_there and self.sql.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone())
+        return bool(
+            self.sql.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", [table]).fetchone()
+        )
+
+    def count(self, table: str) -> int:
+        return self.has(table) and self.sql.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
 
     @property
     def has_log(self) -> bool:

@@ -9,10 +9,9 @@ from unicodedata import normalize
 from resight.errors import InputError, some_of
 from resight.gallery.database import Database
 
-#: For each heading, the value that an item must have, or several of which it must have one.
-Where = Mapping[str, Any]
-#: As typed: "side=left", or "side" for each photo's own. Or else what `Gallery.identify` takes.
-Typed = str | Iterable[str] | Where | None
+#: For each heading, the value that an item must have, or several of which it must have one. Or
+#: else as typed: "side=left", or a list of such.
+Where = Mapping[str, Any] | str | Iterable[str] | None
 Condition = frozenset[tuple[str, frozenset[str]]]
 
 
@@ -22,24 +21,25 @@ def plain(text: Any) -> str:
 
 
 def as_cells(details: Mapping[str, Any]) -> dict[str, str]:
-    return {plain(heading): str(value) for heading, value in details.items()}
+    return {plain(heading): str(own) for heading, own in details.items() if own not in (None, "")}
 
 
-def as_condition(where: Where | None) -> Condition:
-    def values(given: Any) -> frozenset[str]:
-        is_several = isinstance(given, Iterable) and not isinstance(given, str)
-        return frozenset(map(plain, given if is_several else [given]))
+def as_condition(where: Where) -> Condition:
+    """A heading that is typed alone has no values."""
+    wanted = defaultdict[str, set[str]](set)
+    if isinstance(where, Mapping):
+        for heading, given in where.items():
+            is_several = isinstance(given, Iterable) and not isinstance(given, str)
+            wanted[plain(heading)].update(map(plain, given if is_several else [given]))
+    else:
+        for text in [where] if isinstance(where, str) else where or []:
+            heading, equals, value = text.partition("=")
+            wanted[plain(heading)].update([plain(value)] if equals else [])
+    return frozenset((heading, frozenset(values)) for heading, values in wanted.items())
 
-    return frozenset((plain(heading), values(given)) for heading, given in (where or {}).items())
 
-
-def parsed(where: Typed, values_of: Callable[[str], list[str]]) -> dict[str, frozenset[str]]:
-    """The values for each heading, with none if they are each photo's own. A slip is an error."""
-    if not isinstance(where, Mapping):
-        texts = [where] if isinstance(where, str) else where or []
-        where = defaultdict[str, list[str]](list)
-        for heading, equals, value in (text.partition("=") for text in texts):
-            where[plain(heading)] += [value] if equals else []
+def checked_where(where: Where, values_of: Callable[[str], list[str]]) -> dict[str, frozenset[str]]:
+    """The values for each heading. One that no item has is a slip."""
     wanted = dict(as_condition(where))
     for heading, values in wanted.items():
         if missing := values.difference(known := values_of(heading)):
@@ -55,7 +55,7 @@ class Details:
 
     def __init__(self, database: Database):
         self._ids: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-        rows = database.sql.execute("SELECT * FROM details") if database.has_rows("details") else ()
+        rows = database.sql.execute("SELECT * FROM details") if database.has("details") else ()
         for id, cells in rows:
             for heading, value in json.loads(cells).items():
                 self._ids[heading][plain(value)].append(id)
@@ -72,6 +72,8 @@ class Details:
 
     def meeting(self, condition: Condition) -> set[int]:
         """The ids of those items. One with no value in a column meets no condition on it."""
+        if not all(wanted for _, wanted in condition):
+            raise InputError("A condition is a heading and a value, as in side=left.")
         each = (
             {
                 id

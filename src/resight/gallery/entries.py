@@ -54,8 +54,12 @@ def require_one_line(names: Iterable[Name]) -> None:
             raise InputError(f"A name has no line break or other control character: {name!r}.")
 
 
-def one_for_each(what: str, values: Iterable[Any] | None, count: int) -> list[Any]:
-    listed = [None] * count if values is None else list(values)
+def one_for_each(what: str, values: Any, count: int, kind: Any = None) -> list[Any]:
+    """If they are of a `kind`, one of that may serve all rows."""
+    is_one = values is None or (kind and isinstance(values, kind))
+    listed = [values] * count if is_one else list(values)
+    if kind and not all(isinstance(own, kind | None) for own in listed):
+        raise InputError(f"{what} must hold a {kind.__name__} for each row.")
     require_same_length(what, len(listed), "vectors", count)
     return listed
 

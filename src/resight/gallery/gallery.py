@@ -1,6 +1,7 @@
 """The gallery: a store of named embeddings that can be searched."""
 
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
@@ -58,7 +59,7 @@ class Gallery(Store):
         encounters: Iterable[Hashable] | None = None,
         sources: Iterable[Any] | None = None,
         keypoints: Iterable[Keypoints] | None = None,
-        where: Where | None = None,
+        where: Where = None,
         exact: bool = False,
     ) -> list[Answer]:
         """For each probe: match, unsure or unknown, with its k likeliest individuals and items.
@@ -78,7 +79,11 @@ class Gallery(Store):
         with self._database.transaction():
             state = self._database.state()
             rows, condition = checked_vectors(vectors, state.dim), as_condition(where)
-            found = None if keypoints is None else one_for_each("keypoints", keypoints, len(rows))
+            found = (
+                None
+                if keypoints is None
+                else one_for_each("keypoints", keypoints, len(rows), Keypoints)
+            )
             probes = Probes(rows, found, *pooled(rows, encounters))
             decisions = self._identifier.decisions(
                 state, calibration, probes, k, asked, condition, exact
@@ -101,12 +106,14 @@ class Gallery(Store):
         """
         with self._database.transaction():
             query = "SELECT points, picture FROM keypoints WHERE id = ?"
-            has_any = self._database.has_rows("keypoints")
+            has_any = self._database.has("keypoints")
             stored = has_any and self._database.sql.execute(query, [id]).fetchone()
             small = self.thumbnail(id)
         if stored:
             return side_by_side(probe, Keypoints(*stored))
-        return small and side_by_side(probe, keypoints_of(BytesIO(small)))
+        with suppress(InputError):  # `add` takes any bytes as a thumbnail, or none
+            return side_by_side(probe, keypoints_of(BytesIO(small or b"")))
+        return None
 
     def build_index(self) -> float:
         """Make searches approximate and fast, until an item is removed. Later additions are

@@ -30,7 +30,7 @@ class Identifier:
         self._state: State | None = None
         self._details: Details | None = None
         self._enrolled: dict[tuple[Condition, bool], tuple[Enrolled, Decider]] = {}
-        self._keypoints = KeypointSearch(self._keypoints_at)
+        self._keypoints, self._with_keypoints = KeypointSearch(self._keypoints_at), 0
         self._searcher.forget()
 
     def details(self, state: State) -> Details:
@@ -59,11 +59,7 @@ class Identifier:
         if not state.items:
             return [Identified(UNKNOWN, []) for _ in probes.means]
         self._follow(state)
-        fusion = (
-            calibration.fusion
-            if probes.keypoints and self._database.has_rows("keypoints")
-            else None
-        )
+        fusion = calibration.fusion if probes.keypoints and self._with_keypoints else None
         if (
             fusion
             or condition
@@ -86,10 +82,16 @@ class Identifier:
         return decisions
 
     def _follow(self, state: State) -> None:
-        if self._state and self._state.removals != state.removals:  # its rows have moved
+        if state == (before := self._state):
+            return
+        count = self._database.count("keypoints")
+        # Its index can follow new items, but neither a removal nor an old item's new keypoints.
+        if before and (
+            before.removals != state.removals
+            or count - self._with_keypoints > state.items - before.items
+        ):
             self._keypoints = KeypointSearch(self._keypoints_at)
-        if state != self._state:
-            self._state, self._details, self._enrolled = state, None, {}
+        self._state, self._details, self._enrolled, self._with_keypoints = state, None, {}, count
 
     def _everyone(
         self, state: State, calibration: Calibration, condition: Condition, is_fused: bool

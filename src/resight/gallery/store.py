@@ -69,6 +69,12 @@ class Store:
         return self._state().identities
 
     @property
+    def without_keypoints(self) -> int:
+        """How many items have none."""
+        with self._database.transaction():
+            return self._database.state().items - self._database.count("keypoints")
+
+    @property
     def is_new(self) -> bool:
         """Whether it has never held anything."""
         state = self._state()
@@ -142,7 +148,7 @@ class Store:
         return len(ids)
 
     def undo(self) -> changes.Undone:
-        """The last addition or renaming that is not undone yet, as far back as a removal."""
+        """The last change that is not undone yet, as far back as a removal."""
         with self.transaction():
             return changes.undo(self._database)
 
@@ -206,8 +212,8 @@ class Store:
             names,
             places,
             one_for_each("thumbnails", thumbnails, len(rows)),
-            one_for_each("keypoints", keypoints, len(rows)),
-            one_for_each("details", details, len(rows)),
+            one_for_each("keypoints", keypoints, len(rows), Keypoints),
+            one_for_each("details", details, len(rows), Mapping),
         )
 
     def _state(self) -> State:

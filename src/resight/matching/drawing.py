@@ -10,6 +10,7 @@ from resight.matching.correspondence import PairMatcher
 from resight.matching.keypoints import Keypoints
 
 _BOX, _GAP, _MOST_LINES = (640, 480), 8, 30
+_LEAST_WEIGHT = 0.04  # any two photos have dozens of weaker pairs
 _OVERSAMPLING = 2  # Pillow's lines are jagged
 
 
@@ -22,7 +23,7 @@ def side_by_side(first: Keypoints, second: Keypoints) -> bytes:
     canvas.paste(left)
     canvas.paste(right, (start, 0))
     pairs, draw = PairMatcher(first)(second), ImageDraw.Draw(canvas)
-    shown = np.flatnonzero(pairs.is_inlier)[:_MOST_LINES]
+    shown = np.flatnonzero(pairs.is_inlier & (pairs.weights > _LEAST_WEIGHT))[:_MOST_LINES]
     here = pairs.first[shown, :2] * (left.width * left.height) ** 0.5
     there = pairs.second[shown, :2] * (right.width * right.height) ** 0.5 + [start, 0]
     for ends in zip(map(tuple, here.tolist()), map(tuple, there.tolist()), strict=True):

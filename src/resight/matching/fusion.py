@@ -52,7 +52,8 @@ class Fusion:
 
     def cosines(self, cosines: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Of pairs of photos, raised by the lead that their keypoints' scores give."""
-        return 1 - (1 - cosines) * np.exp(-np.log1p(self._excess(scores)) @ self.weights)
+        leads = np.log1p(self._excess(scores)) @ self.weights
+        return 1 - (1 - cosines).clip(0) * np.exp(-leads)
 
     def bonus(
         self,

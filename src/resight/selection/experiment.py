@@ -57,6 +57,7 @@ class Experiment:
         cls, data: Data, asked: Config, backbone: Any, repeats: int, spill: Path, emit: Listener
     ) -> "Experiment":
         plan, decoded = resolve(read(data, asked, emit), asked, spill, emit, repeats=repeats)
+        plan.chosen.keypoints = False  # they have given the region, and losses go by the embedding
         prepared, own = split_up(plan, decoded, emit), request.own_backbone(backbone)
         return cls(prepared, plan.resolved(), own, plan.training_seconds)
 

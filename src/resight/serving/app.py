@@ -20,7 +20,7 @@ from resight.data.thumbnails import jpeg
 from resight.errors import InputError
 from resight.gallery import Answer, Gallery
 from resight.gallery.database import Unavailable
-from resight.gallery.details import parsed
+from resight.gallery.details import checked_where
 from resight.gallery.entries import Name
 from resight.matching.decision import Strictness, Verified
 from resight.metrics.calibration import Threshold
@@ -130,8 +130,7 @@ def create_app(
             together = [name or row for row, name in enumerate(encounter)]
 
         def searched() -> Searched:
-            if not all((wanted := parsed(where, reader.values)).values()):
-                raise HTTPException(400, "where takes a heading and a value, as in side=left.")
+            wanted = checked_where(where, reader.values)
             answers = reader.identify(
                 vectors,
                 k,
