@@ -244,8 +244,10 @@ def _plan_photos(plan: Plan) -> None:
     if given.epochs:
         area: float = usual if on_cpu else large
     else:  # pixels pay more than epochs do at first, even pixels that are made up
-        affordable, plenty = plan.epochs(backbone, 1), 14 if is_few else 20
-        area = max(64**2, min(large, max(min(affordable / 6, usual), affordable / plenty)))
+        affordable, native = plan.epochs(backbone, 1), prod(plan.profile.size or ())
+        # For each number of epochs, how far the area may grow while that many still fit.
+        limits = {6: usual, 14: min(native, 176**2), 80: large} if is_few else {6: usual, 20: large}
+        area = max(64**2, *(min(most, affordable / epochs) for epochs, most in limits.items()))
     size = plan.shaped(area, size_multiple(backbone), most_zoom=2)
     plan.choose("the data's shape, as large as pays in the time", size=size)
     if backbone == LEAN:
