@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 
 import resight
 from resight import InputError, losses
@@ -16,6 +17,7 @@ from resight.data.eval_set import EvalSet
 from resight.data.samples import SCORED, TEST, TRAIN, VALIDATION
 from resight.events import Working
 from resight.fitting import backbone_selection, probe
+from resight.fitting.fitted import Fitted
 from resight.runs import layout
 from resight.training.state import TrainState
 from tests.pictures import write, write_identities
@@ -232,3 +234,22 @@ def test_held_back_samples_overrule_a_validation_that_saw_no_gain(
     data = resight.gaussian_clusters(60, difficulty=0.3)
     run = resight.train(data, tmp_path, epochs=10, lr=lr, weight_decay=0)
     assert run.is_refitted == is_refitted
+
+
+def test_with_lighting_the_whitening_damps_what_light_does(beetles, tmp_path, monkeypatch):
+    def moved_by_grey(name):
+        settings = {"backbone": "small", "epochs": 2, "refit": False, "validation_share": 0}
+        model = resight.load(
+            resight.train(beetles, tmp_path / name, lighting=1, shrinkage=0.1, **settings)
+        )
+        photos = [Image.open(path) for path in sorted(beetles.glob("*/*_c1_0.jpg"))]
+        return (
+            1 - np.vecdot(model.embed(photos), model.embed(p.convert("L") for p in photos)).mean()
+        )
+
+    relit = moved_by_grey("relit")
+    whitened = Fitted.whitened
+    monkeypatch.setattr(
+        Fitted, "whitened", lambda own, samples, shrinkage, _: whitened(own, samples, shrinkage)
+    )
+    assert relit < 0.9 * moved_by_grey("plain")

@@ -170,7 +170,8 @@ def _plan_fine_tuning(plan: Plan) -> None:
         plan.choose("the run is long enough to repay it", compile=True)
     chosen = plan.chosen
     if chosen.backbone == LEAN and chosen.neck in (None, "batch") and not chosen.recipe:
-        shrinkage = 0.5 if plan.training_samples < _MANY_PHOTOS else 0.8
+        shrinkage = 0.25 if chosen.lighting else 0.5  # the relit copies give it more to go by
+        shrinkage = shrinkage if plan.training_samples < _MANY_PHOTOS else 0.8
         plan.choose("whitening its head sharpens a short training", shrinkage=shrinkage)
     if chosen.stripes not in (None, 1):
         plan.choose(None, pool="mean")

@@ -25,7 +25,7 @@ from resight.models.network import Network
 from resight.runs import Run, layout
 from resight.training.budget import Clock, Phase
 from resight.training.building import OwnLoss, build_loss, build_network, standardised
-from resight.training.embedding import embed_rows
+from resight.training.embedding import embed_augmented, embed_rows
 from resight.training.loader import TrainLoader
 from resight.training.loop import TrainLoop
 from resight.training.trainer import Trainer
@@ -160,7 +160,9 @@ class FineTuner:
         return self._whitened(clock, refitted, everything), held_back
 
     def _whitened(self, clock: Clock, fitted: Fitted, samples: Samples) -> Fitted:
-        fitted = fitted.whitened(samples, self._shrinkage)
+        relit = partial(embed_augmented, fitted.network, self._inputs, self.settings)
+        is_relit = bool(self.settings.augmentation.lighting and fitted.network.takes_images)
+        fitted = fitted.whitened(samples, self._shrinkage, relit if is_relit else None)
         return replace(fitted, training=fitted.training | {"seconds": clock.spent})
 
     def _final_phase(

@@ -31,8 +31,11 @@ class Fitted:
     untrained: Network
     findings: list[Finding] = field(default_factory=list)
 
-    def whitened(self, samples: Samples, shrinkage: float) -> "Fitted":
-        """On its training samples. A short training leaves much for whitening to gain."""
+    def whitened(self, samples: Samples, shrinkage: float, relit: Embed | None = None) -> "Fitted":
+        """On its training samples. A short training leaves much for whitening to gain.
+
+        `relit` embeds them in another light, whose effect a model that knows them by heart hides.
+        """
         if shrinkage == 1 or not self.training["best_step"]:
             return self
         rows = samples.rows_in(TRAIN)
@@ -40,7 +43,10 @@ class Fitted:
         shuffled = np.random.default_rng(0).permutation(codes.max() + 1)[codes]
         rows = np.sort(rows[shuffled.argsort(kind="stable")[:_ENOUGH_TO_WHITEN]])
         known = self.embed(rows)
-        whitener = Whitener.of(torch.from_numpy(known), samples[rows].codes)
+        views = [known, relit(rows)] if relit else [known]
+        whitener = Whitener.of(
+            torch.from_numpy(np.vstack(views)), np.tile(samples[rows].codes, len(views))
+        )
         matrix = whitener.linear(torch.eye(known.shape[1]), shrinkage)
 
         def embed(wanted: np.ndarray) -> np.ndarray:
