@@ -60,21 +60,13 @@ def cluster(
     if target:
         require_new(target, ".csv", overwrite)
     model = load(run, how.device, backbone)
-    threshold = (
-        model.calibrated.for_scores(model.uses_keypoints).linkage
-        if threshold is None
-        else threshold
-    )
+    fusion = model.calibrated.fusion if model.uses_keypoints else None
+    if threshold is None:
+        threshold = model.calibrated.for_scores(model.uses_keypoints).linkage
     with open_gallery(run, gallery, model, writes=False) if gallery else nullcontext() as store:
         vectors, samples = embed_probes(model, photos, how, on_event)
         on_event(Working("Clustering"))
-        owners = owners_of(
-            vectors,
-            samples,
-            store,
-            threshold,
-            model.calibrated.fusion if model.uses_keypoints else None,
-        )
+        owners = owners_of(vectors, samples, store, threshold, fusion)
         taken = set(map(str, store.names())) if store else set()
     codes = (encoder := LabelEncoder()).encode(owners)
     order = np.argsort(-np.bincount(codes), kind="stable")

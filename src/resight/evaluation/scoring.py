@@ -57,7 +57,7 @@ def score(scorable: Scorable, how: Scoring) -> Evaluation:
         raise InputError("This data names no cameras, so there is nothing for --by camera.")
     given = eval_set.arguments(vectors)
     given.update(metric=how.metric, device=_product_device(how.device))
-    given["bonus"] = fusion and _bonus(fusion, vectors, eval_set)
+    given["bonus"] = bonus = fusion and _bonus(fusion, vectors, eval_set)
     scores = metrics.evaluate(**given, rerank=how.rerank, expand=how.expand)
     result = Evaluation(scores, caveats, breakdown=_breakdown(scores, eval_set, how.by))
     if how.verify or how.far:
@@ -71,7 +71,8 @@ def score(scorable: Scorable, how: Scoring) -> Evaluation:
     if how.knn:
         result = replace(result, knn_accuracy=metrics.knn_accuracy(**given, k=how.knn))
     if how.one_shot:
-        bonus = fusion and _bonus(fusion, vectors, EvalSet.of(replace(samples, splits=None)))
+        if fusion and eval_set.sides()[1] is not None:  # its trials draw from both sides
+            bonus = _bonus(fusion, vectors, EvalSet.of(replace(samples, splits=None)))
         accuracy = metrics.one_shot(
             vectors, samples.labels, samples.views, how.metric, ways=how.one_shot, bonus=bonus
         )

@@ -81,7 +81,9 @@ def _with_fusion(
     trial = fused = rehearsal.with_keypoints(samples.keypoints)
     tested = samples.rows_in(*SCORED)
     if not is_held_back:
-        back = models.validated or HeldBack(samples.rows_in(VALIDATION), models.scored.embed)
+        # The rehearsal is then the scored model's, and has its embeddings already.
+        embed = rehearsal.vectors.__getitem__
+        back = models.validated or HeldBack(samples.rows_in(VALIDATION), embed)
         vectors = back.embed(np.arange(len(samples)))
         trial = rehearsal_on_held_out(all_for_training(samples, tested), vectors, back.rows)
         trial = trial.with_keypoints(samples.keypoints)

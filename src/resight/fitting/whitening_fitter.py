@@ -70,14 +70,14 @@ class WhiteningFitter:
         # Each fold chooses afresh, since the run's own choice has seen the fold's test identities.
         others = [fit(fold, self._best(self._attempts(fold))) for fold in prepared.folds]
         refits = self.settings.splitting.refit and not prepared.has_test
+        scored = fit(samples, self._choice)
+        if not (refits or self.settings.general.keypoints):
+            return Models(scored, others)
         reserved = np.empty(0, int) if refits else samples.rows_in(*SCORED)
         everything = all_for_training(samples, reserved)
         held_back = later_sightings(everything, self.settings.splitting.seed)
         most = all_for_training(everything, held_back)
-        scored, before = (
-            fit(samples, self._choice),
-            HeldBack(held_back, fit(most, self._choice).embed),
-        )
+        before = HeldBack(held_back, fit(most, self._choice).embed)
         if not refits:
             return Models(scored, others, validated=before)
         return Models(scored, others, fit(everything, self._choice), before)
